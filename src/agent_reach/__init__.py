@@ -1,0 +1,64 @@
+"""Agent-Reach stands between a language model and its tools.
+
+Every public name is imported from here. Each loads on first use, so a module that only
+declares tools does not pay for the router or a provider's SDK.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from agent_reach.agent.agent import Agent
+    from agent_reach.agent.reply import Reply
+    from agent_reach.catalog.context import Context
+    from agent_reach.catalog.outcome import Outcome, Status
+    from agent_reach.catalog.tool import Tool
+    from agent_reach.config import ReachConfig
+    from agent_reach.errors import ConfigError, DefinitionError, ModelError, ReachError, ReachToolError, StateError
+    from agent_reach.reach import Reach
+    from agent_reach.routing.route import Match, Route
+    from agent_reach.sources.register import register
+
+__all__ = [
+    "Agent",
+    "ConfigError",
+    "Context",
+    "DefinitionError",
+    "Match",
+    "ModelError",
+    "Outcome",
+    "Reach",
+    "ReachConfig",
+    "ReachError",
+    "ReachToolError",
+    "Reply",
+    "Route",
+    "StateError",
+    "Status",
+    "Tool",
+    "register",
+]
+
+_HOMES = {
+    "agent.agent": ("Agent",),
+    "agent.reply": ("Reply",),
+    "catalog.context": ("Context",),
+    "catalog.outcome": ("Outcome", "Status"),
+    "catalog.tool": ("Tool",),
+    "config": ("ReachConfig",),
+    "errors": ("ConfigError", "DefinitionError", "ModelError", "ReachError", "ReachToolError", "StateError"),
+    "reach": ("Reach",),
+    "routing.route": ("Match", "Route"),
+    "sources.register": ("register",),
+}
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

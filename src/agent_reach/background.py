@@ -1,0 +1,116 @@
+"""The long-lived event loop behind the sync entry points."""
+
+import asyncio
+import os
+import threading
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import ContextVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_Errands = SimpleQueue[Callable[[], None] | None]
+_waiting_caller: ContextVar[_Errands | None] = ContextVar("waiting_caller", default=None)
+
+_SECONDS_TO_UNWIND = 2.0
+
+
+class BackgroundLoop:
+    """An event loop on a daemon thread, started on first use and again after `close` or a fork."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._running: _LoopThread | None = None
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        """Block until `work` ends. Ctrl-C cancels it and lets it tidy up."""
+        running = self._start()
+        if threading.current_thread() is running:
+            return _run_on_spare_loop(work)
+        errands = _Errands()
+        ended = threading.Event()
+        future = asyncio.run_coroutine_threadsafe(_serving(errands, work, ended), running.loop)
+        future.add_done_callback(lambda _: errands.put(None))
+        try:
+            while errand := errands.get():
+                errand()
+        except BaseException:
+            future.cancel()
+            ended.wait(_SECONDS_TO_UNWIND)
+            raise
+        return future.result()
+
+    async def arun(self, work: Coroutine[Any, Any, T]) -> T:
+        """Await `work` from any other loop."""
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._start().loop))
+
+    def close(self) -> None:
+        with self._lock:
+            running, self._running = self._running, None
+        if running is not None:
+            running.stop()
+            if threading.current_thread() is not running:
+                running.join(_SECONDS_TO_UNWIND)
+
+    def _start(self) -> "_LoopThread":
+        with self._lock:
+            if self._running is None or self._running.pid != os.getpid():
+                self._running = _LoopThread()
+                self._running.start()
+                weakref.finalize(self, self._running.stop).atexit = False
+            return self._running
+
+
+async def on_callers_thread(function: Callable[[], T]) -> T:
+    """Run `function` on the thread that called us, whether it blocks in `run` or drives this loop."""
+    errands = _waiting_caller.get()
+    if errands is None:
+        return function()
+    future: Future[T] = Future()
+    errands.put(lambda: settle(future, function))
+    return await asyncio.wrap_future(future)
+
+
+def settle(future: Future[T], function: Callable[[], T]) -> None:
+    """Run `function` into `future`, unless the future was cancelled first."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+
+class _LoopThread(threading.Thread):
+    def __init__(self) -> None:
+        super().__init__(name="agent-reach-loop", daemon=True)
+        self.pid = os.getpid()
+        self.loop = asyncio.new_event_loop()
+
+    def run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+            runner.get_loop().run_forever()
+
+    def stop(self) -> None:
+        with suppress(RuntimeError):  # already closed
+            self.loop.call_soon_threadsafe(self.loop.stop)
+
+
+async def _serving(errands: _Errands, work: Coroutine[Any, Any, T], ended: threading.Event) -> T:
+    _waiting_caller.set(errands)
+    try:
+        return await work
+    finally:
+        ended.set()
+
+
+def _run_on_spare_loop(work: Coroutine[Any, Any, T]) -> T:
+    # An async tool has used a sync entry point, and the loop cannot wait for itself.
+    spare = BackgroundLoop()
+    try:
+        return spare.run(work)
+    finally:
+        spare.close()

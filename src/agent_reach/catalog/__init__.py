@@ -1,0 +1,1 @@
+"""What tools exist, and the plain values that every other package passes around."""

@@ -1,0 +1,33 @@
+"""A call that has passed the guard."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from agent_reach.catalog.context import Caller
+from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.tool import Tool
+
+
+@dataclass(frozen=True)
+class Call:
+    """`arguments` are valid JSON data. `note` tells the model what the guard changed."""
+
+    tool: Tool
+    arguments: dict[str, Any]
+    caller: Caller
+    note: str = ""
+
+    @cached_property
+    def digest(self) -> str:
+        """Equal for two calls of one tool that mean the same, with defaults spelt out or not."""
+        written = json.dumps([self.tool.key, self.tool.defaults | self.arguments], sort_keys=True)
+        return hashlib.sha256(written.encode()).hexdigest()
+
+    def ended(
+        self, status: Status, text: str, value: Any = None, *, id: str | None = None, result_id: str | None = None
+    ) -> Outcome:
+        text = f"{text}\n\n{self.note}" if self.note else text
+        return Outcome(status, text, value, id, self.tool.name, self.arguments, result_id)

@@ -1,0 +1,97 @@
+"""A tool's code, imported and inspected only when it is first needed."""
+
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from agent_reach.errors import DefinitionError
+
+if TYPE_CHECKING:
+    from agent_reach.catalog.signature import Signature
+
+_REFERENCE = re.compile(r"[\w.]+:[\w.]+")
+
+
+class Handler:
+    """A function, or a `module:function` reference that is looked for in `folder` first."""
+
+    def __init__(
+        self, code: Callable[..., Any] | str, *, folder: Path | None = None, signature: "Signature | None" = None
+    ) -> None:
+        if not (_REFERENCE.fullmatch(code) if isinstance(code, str) else callable(code)):
+            raise DefinitionError(f"A handler is a function or 'module:function', not {code!r}.")
+        self.code = code
+        self.schema_is_derived = signature is not None
+        self._folder = folder
+        self._signature = signature
+        self._loading = threading.Lock()
+
+    @property
+    def loaded(self) -> bool:
+        return self._signature is not None
+
+    @property
+    def reference(self) -> str | None:
+        """`module:function`, where that is enough to find the code again."""
+        if isinstance(self.code, str):
+            return self.code
+        name = getattr(self.code, "__qualname__", "")
+        return f"{self.code.__module__}:{name}" if inspect.isfunction(self.code) and "<" not in name else None
+
+    def load(self) -> "Signature":
+        if self._signature is None:
+            from agent_reach.catalog.signature import Signature
+
+            with self._loading:
+                function = self._import(self.code) if isinstance(self.code, str) else self.code
+                self._signature = Signature(function, lenient=True)
+        return self._signature
+
+    def _import(self, reference: str) -> Any:
+        module_name, _, attribute = reference.partition(":")
+        return reduce(getattr, attribute.split("."), self._import_module(module_name))
+
+    def _import_module(self, name: str) -> ModuleType:
+        if self._folder is not None:
+            make_importable(self._folder)
+            beside = self._folder / f"{name}.py"
+            if beside.is_file() and not _imports_as(name, beside):
+                return sys.modules.get(private_name(beside)) or run_file(beside)
+        return importlib.import_module(name)
+
+
+def make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def private_name(path: Path) -> str:
+    """A module name for a file that cannot clash with another file of the same stem."""
+    return f"{path.stem.replace('.', '_')}_{hashlib.sha256(bytes(path)).hexdigest()[:8]}"
+
+
+def run_file(path: Path) -> ModuleType:
+    """Run a Python file as a new module."""
+    module = ModuleType(private_name(path))
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module  # dataclasses and pydantic look annotations up here
+    try:
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except BaseException:
+        del sys.modules[module.__name__]
+        raise
+    return module
+
+
+def _imports_as(name: str, path: Path) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None and Path(spec.origin).resolve() == path

@@ -1,0 +1,141 @@
+"""Holds tools, and gives each `Reach` its own view of them."""
+
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from agent_reach.catalog.tool import Tool, with_options
+from agent_reach.catalog.wire import wire_name
+from agent_reach.errors import DefinitionError, did_you_mean
+
+BUILT_IN_NAMES = frozenset({"find_tools", "call_tool", "get_task", "read_result"})
+
+
+class Registry:
+    """Tools by name and version. `revision` changes whenever they do."""
+
+    def __init__(self) -> None:
+        self.revision = 0
+        self._entries: dict[str, tuple[Tool, object]] = {}
+        self._by_code: dict[int, Tool] = {}
+        self._lock = threading.Lock()
+
+    def add(self, tool: Tool, origin: object) -> None:
+        """A tool may replace only one of the same origin: the same definition, run again."""
+        with self._lock:
+            self._check(tool, origin, self._entries)
+            self._entries[tool.key] = tool, origin
+            if tool.handler is not None:
+                self._by_code[id(tool.handler.code)] = tool  # the tool keeps its code alive, so the id stays its own
+            self.revision += 1
+
+    def replace_all(self, tools: Iterable[Tool], origin: object) -> None:
+        """Make `tools` the whole of what `origin` supplies. On an error, nothing changes."""
+        with self._lock:
+            entries = {key: entry for key, entry in self._entries.items() if entry[1] != origin}
+            for tool in tools:
+                self._check(tool, None, entries)
+                entries[tool.key] = tool, origin
+            self._entries = entries
+            self.revision += 1
+
+    def tools(self) -> list[Tool]:
+        with self._lock:
+            return [tool for tool, _ in self._entries.values()]
+
+    def by_code(self, function: object) -> Tool | None:
+        """The tool that `function` was last added as."""
+        return self._by_code.get(id(function))
+
+    @staticmethod
+    def _check(tool: Tool, origin: object, entries: Mapping[str, tuple[Tool, object]]) -> None:
+        if tool.name in BUILT_IN_NAMES:
+            raise DefinitionError(f"{tool.name!r} is the name of a built-in tool. Give yours another with name=.")
+        if tool.key in entries and entries[tool.key][1] != origin:
+            raise DefinitionError(
+                f"There is already a tool named {tool.key!r}. Give one of them another name or version."
+            )
+
+
+default_registry = Registry()
+
+
+class Snapshot:
+    """The catalogue at one moment. Each family holds the versions of one name, newest first."""
+
+    def __init__(self, tools: Iterable[Tool]) -> None:
+        self.families: dict[str, list[Tool]] = {}
+        for tool in tools:
+            self.families.setdefault(tool.name, []).append(tool)
+        self._by_any_name: dict[str, list[Tool]] = {}
+        for name, family in self.families.items():
+            family.sort(key=_version_order, reverse=True)
+            self._by_any_name[wire_name(name)] = family
+            self._by_any_name.update({tool.key: [tool] for tool in family})
+        self._by_any_name.update(self.families)
+
+    def versions(self, name: str) -> list[Tool]:
+        """What a name, a wire name or `name@version` may mean, newest first."""
+        return self._by_any_name.get(name, [])
+
+
+class Catalog(Mapping[str, Tool]):
+    """The tools of one `Reach` by name: its own, over those of a shared registry, with its overrides."""
+
+    def __init__(self, shared: Registry | None) -> None:
+        self.own = Registry()
+        self._shared = shared or Registry()
+        self._overrides: dict[str, dict[str, Any]] = {}
+        self._overridden: dict[Tool, Tool] = {}
+        self._override_count = 0
+        self._lock = threading.Lock()
+        self._seen: tuple[object, Snapshot] = None, Snapshot(())
+
+    def __getitem__(self, name: str) -> Tool:
+        if versions := self.snapshot().versions(name):
+            return versions[0]
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.snapshot().families)
+
+    def __len__(self) -> int:
+        return len(self.snapshot().families)
+
+    def snapshot(self) -> Snapshot:
+        """The same object for as long as nothing has changed."""
+        revision = self.own.revision, self._shared.revision, self._override_count
+        if self._seen[0] != revision:
+            with self._lock:
+                if self._seen[0] != revision:
+                    self._seen = revision, self._take_snapshot()
+        return self._seen[1]
+
+    def override(self, name: str, options: Mapping[str, Any]) -> None:
+        if name not in self:
+            raise DefinitionError(f"There is no tool named {name!r} to override.{did_you_mean(name, self)}")
+        if fixed := options.keys() & {"name", "version"}:
+            raise DefinitionError(f"A tool's {min(fixed)} cannot be overridden. Set it where the tool is added.")
+        tool = with_options(self[name], options)
+        with self._lock:
+            self._overrides.setdefault(tool.key if "@" in name else tool.name, {}).update(options)
+            self._overridden = {plain: tuned for plain, tuned in self._overridden.items() if plain.name != tool.name}
+            self._override_count += 1
+
+    def _take_snapshot(self) -> Snapshot:
+        tools = {tool.key: tool for tool in [*self._shared.tools(), *self.own.tools()]}.values()
+        overridden = {}
+        for tool in tools:
+            if options := self._overrides.get(tool.name, {}) | self._overrides.get(tool.key, {}):
+                overridden[tool] = self._overridden.get(tool) or with_options(tool, options)
+        self._overridden = overridden
+        return Snapshot(overridden.get(tool, tool) for tool in tools)
+
+
+def _version_order(tool: Tool) -> tuple[list[int], bool, str]:
+    """1.10 is newer than 1.9, and 2.0 newer than 2.0-beta. No version is the oldest."""
+    release = re.match(r"[vV]?(\d+(?:[.-]\d+)*)(.*)", tool.version or "")
+    if release is None:
+        return [], tool.version is not None, tool.version or ""
+    return [int(number) for number in re.split("[.-]", release[1])], not release[2], release[2]

@@ -1,0 +1,73 @@
+"""Reads a tool's risk from the words of its name, where none is declared."""
+
+import re
+from typing import Literal, NamedTuple
+
+from agent_reach.catalog.words import has_chinese, split_words
+
+Risk = Literal["low", "medium", "high"]
+
+_READING = (
+    "get list query search find fetch read lookup look show view describe check count retrieve browse inspect "
+    "preview calculate compute estimate is has "
+    "查询 查找 查看 查 获取 搜索 检索 读取 列出 显示 检查 统计 计算 浏览 预览"
+)
+_HARD_TO_UNDO = (
+    "send delete drop pay refund publish remove destroy erase purge wipe truncate transfer withdraw charge "
+    "purchase buy sell deploy terminate kill revoke shutdown rm "
+    "删除 移除 清空 清除 销毁 发送 发邮件 发短信 群发 支付 付款 退款 转账 汇款 扣款 提现 购买 发布 部署"
+)
+_WRITING = (
+    "create update cancel execute exec run add insert set put post patch write save edit modify change rename move "
+    "copy upload submit book reserve schedule place make register assign approve reject start stop restart reset "
+    "enable disable install uninstall import merge push commit apply close archive restore grant invite subscribe "
+    "unsubscribe append replace upsert mark toggle turn clear trigger notify reply ship issue sync lock unlock "
+    "创建 新建 新增 添加 更新 修改 编辑 设置 取消 执行 运行 写入 保存 上传 提交 预订 预约 下单 注册 启动 停止 重启 "
+    "重置 启用 禁用 安装 导入 合并 关闭 移动 发货 通知 回复"
+)
+_JOINING = {"and", "or", "then", "并", "并且", "然后"}
+
+_VERBS: dict[str, Risk] = {
+    **dict.fromkeys(_READING.split(), "low"),
+    **dict.fromkeys(_WRITING.split(), "medium"),
+    **dict.fromkeys(_HARD_TO_UNDO.split(), "high"),
+}
+_CHINESE_WORD = re.compile("|".join([*sorted(filter(has_chinese, [*_VERBS, *_JOINING]), key=len, reverse=True), "."]))
+_ORDER: tuple[Risk, ...] = ("low", "medium", "high")
+
+
+class Reading(NamedTuple):
+    """`stated` is false when no word of the name says what the tool does."""
+
+    risk: Risk
+    stated: bool
+
+
+def read_risk(name: str) -> Reading:
+    """An opening reading verb gives `low`; otherwise the gravest verb decides.
+
+    A name may open again after a namespace (`shop.get_refund`) or a joining word (`find_and_delete`).
+    """
+    namespace, own_name = re.fullmatch(r"(?s)(?:(.*)(?:\.|__|/|:)(?=.))?(.*)", name).groups()  # type: ignore[union-attr]
+    risks = _risks_in(own_name) or _risks_in(namespace or "")
+    return Reading(max(risks, key=_ORDER.index, default="low"), stated=bool(risks))
+
+
+def _risks_in(name: str) -> list[Risk]:
+    risks: list[Risk] = []
+    opening, reading = True, False
+    for word in _words(name):
+        risk = _VERBS.get(word)
+        if word in _JOINING:
+            opening, reading = True, False
+            continue
+        if risk is not None and not reading:
+            risks.append(risk)
+        reading = reading or (opening and risk == "low")
+        opening = False
+    return risks
+
+
+def _words(name: str) -> list[str]:
+    words = [word.lower() for word in split_words(name)]
+    return [part for word in words for part in (_CHINESE_WORD.findall(word) if has_chinese(word) else [word])]

@@ -1,0 +1,116 @@
+"""Walks JSON Schemas, telling keywords from the names of properties."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+Schema = dict[str, Any]
+
+MAX_DEPTH = 64
+
+_HOLDS_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+_HOLDS_SCHEMAS = frozenset(
+    {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}
+    | {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "unevaluatedItems", "unevaluatedProperties"}
+)
+_JSON_TYPES = {
+    type(None): "null",
+    bool: "boolean",
+    int: "integer",
+    float: "number",
+    str: "string",
+    list: "array",
+    dict: "object",
+}
+
+
+def rewrite(schema: Any, change: Callable[[Schema], Schema]) -> Any:
+    """A copy of `schema` with `change` applied to every subschema, innermost first."""
+    if isinstance(schema, list):
+        return [rewrite(item, change) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    copy = dict(schema)
+    for keyword, held in schema.items():
+        if keyword in _HOLDS_NAMED_SCHEMAS and isinstance(held, dict):
+            copy[keyword] = {name: rewrite(inner, change) for name, inner in held.items()}
+        elif keyword in _HOLDS_SCHEMAS:
+            copy[keyword] = rewrite(held, change)
+    return change(copy)
+
+
+def subschemas(schema: Any) -> Iterator[Schema]:
+    """`schema` and everything under it, outermost first. References are not followed."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from subschemas(item)
+    elif isinstance(schema, dict):
+        yield schema
+        for keyword, held in schema.items():
+            if keyword in _HOLDS_NAMED_SCHEMAS and isinstance(held, dict):
+                yield from subschemas(list(held.values()))
+            elif keyword in _HOLDS_SCHEMAS:
+                yield from subschemas(held)
+
+
+def alternatives(schema: Any, root: Schema, _followed: frozenset[str] = frozenset()) -> list[Schema]:
+    """The plain shapes that a value of `schema` may take: references followed, unions opened, `allOf` merged.
+
+    This is for reading a schema. It loses constraints, so it is never what a call is validated against.
+    """
+    if not isinstance(schema, dict):
+        return [{}] if schema else []
+    shapes = [{key: held for key, held in schema.items() if key not in ("$ref", "allOf", "anyOf", "oneOf")}]
+    groups = [[part] for part in schema.get("allOf", ())] + [schema[key] for key in ("anyOf", "oneOf") if key in schema]
+    if (reference := schema.get("$ref")) and reference not in _followed:
+        _followed |= {reference}
+        groups.append([_follow(reference, root)])
+    for group in groups:
+        options = [shape for part in group for shape in alternatives(part, root, _followed)]
+        shapes = [_merged(shape, option) for shape in shapes for option in options][:256]
+    return shapes
+
+
+def types_of(shapes: list[Schema]) -> set[str]:
+    """The JSON types that `shapes` allow; all of them for a shape that does not say."""
+    types: set[str] = set()
+    for shape in shapes:
+        if declared := shape.get("type"):
+            types.update([declared] if isinstance(declared, str) else declared)
+        elif "enum" in shape or "const" in shape:
+            types.update(map(json_type, shape.get("enum", [shape.get("const")])))
+        else:
+            types.update(_JSON_TYPES.values())
+    return types
+
+
+def json_type(value: object) -> str:
+    return _JSON_TYPES.get(type(value), "string")
+
+
+def nests_deeper(value: Any, depth: int = MAX_DEPTH) -> bool:
+    """Whether lists and objects go more than `depth` levels down. True for data that contains itself."""
+    if isinstance(value, dict):
+        value = value.values()
+    elif not isinstance(value, list | tuple):
+        return False
+    return depth == 0 or any(nests_deeper(item, depth - 1) for item in value)
+
+
+def _follow(reference: str, root: Schema) -> Any:
+    target: Any = root
+    try:
+        for step in unquote(reference).split("/")[1:]:
+            target = target[int(step) if isinstance(target, list) else step.replace("~1", "/").replace("~0", "~")]
+    except (LookupError, TypeError, ValueError):
+        return {}
+    return target if reference == "#" or reference.startswith("#/") else {}
+
+
+def _merged(outer: Schema, inner: Schema) -> Schema:
+    merged = inner | outer
+    if "properties" in outer and "properties" in inner:
+        merged["properties"] = inner["properties"] | outer["properties"]
+    if "required" in outer and "required" in inner:
+        merged["required"] = [*outer["required"], *inner["required"]]
+    return merged

@@ -1,0 +1,203 @@
+"""Turns JSON arguments into a Python call, with real instances at every depth."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, Unpack, get_args, get_origin
+
+from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import to_json
+
+from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.hints import Hints, defining_function
+from agent_reach.errors import DefinitionError
+
+_Kind = inspect.Parameter
+EMPTY: Any = inspect.Parameter.empty
+
+# JSON that has passed the schema already has these types, so they need no validator of their own.
+PLAIN_TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+
+
+class BadArguments(Exception):
+    """The function's own types refused the arguments. Each problem is a field's path and a sentence."""
+
+    def __init__(self, problems: list[tuple[tuple[str | int, ...], str]]) -> None:
+        self.problems = problems
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """One argument that the model may give. `fallback` supplies it where Python would not."""
+
+    name: str
+    hint: Any
+    required: bool
+    default: Any = EMPTY
+    fallback: Callable[[], Any] | None = None
+    adapter: TypeAdapter[Any] | None = None
+    field: FieldInfo | None = None
+
+    def convert(self, value: Any) -> Any:
+        if self.adapter is not None:
+            # From JSON, because strict models accept an enum's value or a date's text only there.
+            return self.adapter.validate_json(to_json(value))
+        if self.hint is int and type(value) is float and value.is_integer():
+            return int(value)
+        if self.hint is float and type(value) is int and abs(value) < 1e308:
+            return float(value)
+        return deepcopy(value) if isinstance(value, list | dict) else value
+
+
+class Signature:
+    """A function's parameters. With `lenient`, an annotation that cannot be used is ignored, not refused."""
+
+    def __init__(self, function: Callable[..., Any], *, lenient: bool = False) -> None:
+        self.function = function
+        self.is_async = _is_async(function)
+        self.parameters: dict[str, Parameter] = {}
+        self.extra: Parameter | None = None
+        self._lenient = lenient
+        self._contexts: dict[str, type] = {}
+        self._positional: list[str] = []
+        self._fixed = set(function.keywords) if isinstance(function, partial) else set()
+        self._read(Hints(function))
+
+    def bind(self, arguments: Mapping[str, Any], caller: Caller) -> Callable[[], Any]:
+        """The function with its arguments in place. Raises `BadArguments`."""
+        values, problems = self._convert(arguments)
+        for name, parameter in self.parameters.items():
+            if name not in arguments and parameter.required:
+                problems.append(((name,), "is required"))
+            elif name not in arguments and parameter.fallback is not None:
+                values[name] = parameter.fallback()
+        if problems:
+            raise BadArguments(problems)
+        for name, kind in self._contexts.items():
+            values[name] = caller if kind is Caller else caller.context
+        return partial(self.function, *[values.pop(name) for name in self._positional], **values)
+
+    def _convert(self, arguments: Mapping[str, Any]) -> tuple[dict[str, Any], list[tuple[tuple[str | int, ...], str]]]:
+        values: dict[str, Any] = {}
+        problems: list[tuple[tuple[str | int, ...], str]] = []
+        for name, value in arguments.items():
+            parameter = self.parameters.get(name, self.extra)
+            if parameter is None or name in self._fixed or name in self._contexts:
+                problems.append(((name,), "is not accepted by this tool"))
+                continue
+            try:
+                values[name] = parameter.convert(value)
+            except ValidationError as error:
+                problems += [((name, *item["loc"]), f"is wrong: {item['msg']}") for item in error.errors()]
+        return values, problems
+
+    def _read(self, hints: Hints) -> None:
+        try:
+            declared = list(inspect.signature(self.function).parameters.values())
+        except ValueError:
+            raise DefinitionError(f"{self._title} has no signature to read. Wrap it in a function.") from None
+        if declared and declared[0].name in ("self", "cls") and _is_unbound_method(self.function):
+            raise DefinitionError(
+                f"{self._title} is a method with no instance. Make an instance, and add its method: "
+                f"reach.add(instance.{self.function.__name__})."
+            )
+        for parameter in declared:
+            if parameter.kind is not _Kind.VAR_POSITIONAL and parameter.name not in self._fixed:
+                self._read_parameter(parameter, hints)
+
+    def _read_parameter(self, declared: inspect.Parameter, hints: Hints) -> None:
+        try:
+            self._add(declared, Any if declared.annotation is EMPTY else hints.resolve(declared.annotation), hints)
+        except (NameError, AttributeError, SyntaxError, TypeError, PydanticUserError) as error:
+            if not self._lenient:
+                raise DefinitionError(f"{self._title}, parameter {declared.name!r}: {_explain(error)}") from error
+            self._add(declared, Any, hints)
+        if declared.kind is _Kind.POSITIONAL_ONLY:
+            self._positional.append(declared.name)
+
+    def _add(self, declared: inspect.Parameter, hint: Any, hints: Hints) -> None:
+        name = declared.name
+        if hint is Caller or Context in _members(hint):
+            self._contexts[name] = Caller if hint is Caller else Context
+        elif declared.kind is not _Kind.VAR_KEYWORD:
+            by_position = declared.kind is _Kind.POSITIONAL_ONLY
+            self.parameters[name] = _parameter(name, hint, declared.default, hints, by_position=by_position)
+        elif get_origin(hint) is Unpack:
+            (fields,) = get_args(hint)
+            for key, held in fields.__annotations__.items():
+                self.parameters[key] = _keyword(key, hints.resolve(held), key in fields.__required_keys__, hints)
+        else:
+            self.extra = _parameter(name, hint, EMPTY, hints)
+
+    @property
+    def _title(self) -> str:
+        return str(getattr(self.function, "__qualname__", self.function))
+
+
+def _parameter(name: str, hint: Any, default: Any, hints: Hints, *, by_position: bool = False) -> Parameter:
+    field = None
+    fallback = (lambda: default) if by_position and default is not EMPTY else None
+    if isinstance(default, FieldInfo) or get_origin(hint) is Annotated:
+        field = (
+            FieldInfo.from_annotation(hint) if default is EMPTY else FieldInfo.from_annotated_attribute(hint, default)
+        )
+        metadata = [*field.metadata, Field(discriminator=field.discriminator)]
+        hint = Annotated[field.annotation, *metadata]
+        if field.is_required() or isinstance(default, FieldInfo) or default is EMPTY:
+            fallback = None if field.is_required() else partial(field.get_default, call_default_factory=True)
+            default = EMPTY if field.is_required() or field.default_factory else field.default
+    if default is None and hint is not Any and NoneType not in _members(hint):
+        hint = Union[hint, None]  # noqa: UP007 - `|` fails for some annotations
+    if default is EMPTY and fallback is None and NoneType in _members(hint):
+        fallback = NoneType  # models leave out what may be null
+    required = default is EMPTY and fallback is None
+    return Parameter(name, hint, required, default, fallback, _adapter(hint, hints), field)
+
+
+def _keyword(name: str, hint: Any, required: bool, hints: Hints) -> Parameter:
+    if get_origin(hint) in (Required, NotRequired):
+        required, hint = get_origin(hint) is Required, get_args(hint)[0]
+    return Parameter(name, hint, required, adapter=_adapter(hint, hints))
+
+
+def _adapter(hint: Any, hints: Hints) -> TypeAdapter[Any] | None:
+    if hint is Any or (type(hint) is type and hint in PLAIN_TYPES):
+        return None
+    adapter: TypeAdapter[Any] = TypeAdapter(hint)
+    if not adapter.pydantic_complete:
+        adapter.rebuild(_types_namespace=hints.namespace)
+    return adapter
+
+
+def _members(hint: Any) -> list[Any]:
+    if get_origin(hint) is Annotated:
+        return _members(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [member for argument in get_args(hint) for member in _members(argument)]
+    return [hint]
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    # Not unwrapped: a sync decorator around an async function may block, so it gets a thread.
+    outermost = function if inspect.isroutine(function) else type(function).__call__
+    return inspect.iscoroutinefunction(outermost) or inspect.isasyncgenfunction(outermost)
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    scopes = getattr(defining_function(function), "__qualname__", "").split(".")
+    return inspect.isfunction(function) and len(scopes) > 1 and scopes[-2] != "<locals>"
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, NameError):
+        return f"its annotation uses {error.name!r}, which is not defined at run time. Import it outside TYPE_CHECKING."
+    return (
+        "its type cannot be built from JSON. Use plain types, a dataclass or a pydantic model, or hand the object "
+        f"over with functools.partial or Context.data. ({str(error).splitlines()[0].partition('. ')[0]})"
+    )

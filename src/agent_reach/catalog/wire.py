@@ -1,0 +1,104 @@
+"""A tool as a model sees it: a legal name, and a full or a one-line definition."""
+
+import hashlib
+import re
+from typing import Any
+
+from agent_reach.catalog.schema import Schema, alternatives, rewrite, types_of
+from agent_reach.catalog.tokens import compact_json, shorten
+from agent_reach.catalog.tool import Tool
+
+Definition = dict[str, Any]
+
+MAX_DESCRIPTION = 1024
+
+_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+_FIRST_SENTENCE = re.compile(r".+?(?:[。！？]|[.!?](?=\s+[^a-z])|$)", re.DOTALL)
+
+
+def wire_name(name: str) -> str:
+    """A name that every provider accepts. It depends on `name` alone, so it is the same in every process."""
+    if _LEGAL_NAME.fullmatch(name):
+        return name
+    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")
+    if not readable[:1].isalpha():
+        readable = f"tool_{readable}".rstrip("_")
+    return f"{readable[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def full_definition(tool: Tool) -> Definition:
+    description = f"{tool.description}\nUse when: {tool.when_to_use}" if tool.when_to_use else tool.description
+    parameters = rewrite(tool.parameters, _portable)
+    parameters.setdefault("properties", {})
+    return _definition(tool, description, parameters)
+
+
+def brief_definition(tool: Tool, *, required_only: bool = False) -> Definition:
+    """One sentence, and each parameter's type. Calls are still checked against the whole schema."""
+    required = tool.parameters.get("required", [])
+    properties = {
+        name: _outline(schema, tool.parameters)
+        for name, schema in _properties(tool).items()
+        if name in required or not required_only
+    }
+    parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    return _definition(tool, first_sentence(tool.description), parameters)
+
+
+def signature_line(tool: Tool) -> str:
+    """Such as `find_invoices(customer_id: string, days?: integer)`."""
+    required = tool.parameters.get("required", [])
+    parts = [
+        f"{name}{'' if name in required else '?'}: {describe_type(schema, tool.parameters)}"
+        for name, schema in _properties(tool).items()
+    ]
+    return f"{tool.name}({shorten(', '.join(parts), 600)})"
+
+
+def describe_type(schema: Any, root: Schema) -> str:
+    outline = _outline(schema, root)
+    if "enum" in outline:
+        return " | ".join(map(compact_json, outline["enum"]))
+    if outline.get("type") == "array" and isinstance(item_type := outline["items"].get("type"), str):
+        return f"{item_type}[]"
+    kind = outline.get("type", "any")
+    return kind if isinstance(kind, str) else " | ".join(kind)
+
+
+def first_sentence(text: str) -> str:
+    match = _FIRST_SENTENCE.match(" ".join(text.split("\n\n")[0].split()))
+    return shorten(match.group(), 120) if match else ""
+
+
+def _definition(tool: Tool, description: str, parameters: Schema) -> Definition:
+    name = wire_name(tool.name)
+    if not tool.name.isascii():  # the wire name has lost the words
+        description = f"{tool.name}: {description}"
+    function = {"name": name, "description": shorten(description, MAX_DESCRIPTION), "parameters": parameters}
+    return {"type": "function", "function": function}
+
+
+def _portable(schema: Schema) -> Schema:
+    schema.pop("$schema", None)
+    if "array" in types_of([schema]) and "type" in schema:
+        schema.setdefault("items", {})  # OpenAI refuses the whole request for an array without it
+    return schema
+
+
+def _properties(tool: Tool) -> dict[str, Any]:
+    shapes = alternatives(tool.parameters, tool.parameters)
+    return {name: schema for shape in shapes for name, schema in shape.get("properties", {}).items()}
+
+
+def _outline(schema: Any, root: Schema, *, nested: bool = False) -> Schema:
+    shapes = [shape for shape in alternatives(schema, root) if shape.get("type") != "null"]
+    types = sorted(types_of(shapes) - {"null"})
+    if not types or len(types) > 4:
+        return {}
+    outline: Schema = {"type": types[0] if len(types) == 1 else types}
+    if len(shapes) == 1 and 0 < len(shapes[0].get("enum", ())) <= 8:
+        outline["enum"] = shapes[0]["enum"]
+    if "array" in types:
+        alone = len(shapes) == 1 and not nested
+        outline["items"] = _outline(shapes[0].get("items", {}), root, nested=True) if alone else {}
+    return outline

@@ -1,0 +1,136 @@
+"""Settings. An argument wins over a `REACH_*` variable, which wins over `reach.toml`."""
+
+import os
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, ImportString, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+
+from agent_reach.errors import ConfigError, did_you_mean
+
+CONFIG_FILE = "reach.toml"
+DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+_PREFIX = "REACH_"
+_NOT_SETTINGS = {"REACH_CONFIG"}
+
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(ge=1)]
+_Place = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+
+
+class ReachConfig(BaseSettings):
+    """Every setting of a `Reach` or an `Agent`. docs/configuration.md explains each."""
+
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+
+    model: str = "gpt-4.1"
+    base_url: str | None = None
+    api_key: SecretStr | None = None
+    context_window: _Count = 128_000
+    max_steps: _Count = 10
+
+    encoder: _Place = DEFAULT_ENCODER
+    cache_dir: Path | None = None
+    router_top_k: _Count = 5
+    context_budget_tokens: _Count = 3000
+    token_counter: ImportString[Callable[[str], int]] | None = None
+
+    strict_schema: bool = False
+    forbid_unexpected_fields: bool = False
+    repeat_window: _Wait = 30.0
+    approval_expiry: _Seconds = 86_400.0
+
+    default_timeout: _Seconds = 5.0
+    max_retries: Annotated[int, Field(ge=0)] = 1
+    retry_delay: _Wait = 0.2
+    retry_backoff: _Wait = 1.0
+    breaker_failures: _Count = 5
+    breaker_cooldown: _Wait = 30.0
+    max_output_tokens: _Count = 2000
+
+    state: _Place | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        _refuse_unknown(settings, "ReachConfig")
+        _refuse_unknown_variables()
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
+            raise ConfigError(f"Bad setting. {problems}.") from None
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        in_file = read_config_file()
+        in_file.pop("tools", None)  # read by the command line alone
+        return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
+
+
+def find_config_file() -> Path | None:
+    """The file that `REACH_CONFIG` names, else `reach.toml` in the working directory."""
+    if named := os.environ.get("REACH_CONFIG"):
+        return Path(named).expanduser().absolute()
+    return Path(CONFIG_FILE).absolute() if Path(CONFIG_FILE).is_file() else None
+
+
+def read_config_file() -> dict[str, Any]:
+    """The file's settings, with its paths made independent of the working directory."""
+    path = find_config_file()
+    if path is None:
+        return {}
+    try:
+        written = tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise ConfigError(f"Cannot read {path}: {error}") from None
+    settings = {key.lower().replace("-", "_"): value for key, value in written.items()}
+    if len(settings) < len(written):
+        raise ConfigError(f"{path} has one setting twice, spelt in two ways.")
+    _refuse_unknown({key: value for key, value in settings.items() if key != "tools"}, str(path))
+    return _anchor_paths(settings, path)
+
+
+def _anchor_paths(settings: dict[str, Any], file: Path) -> dict[str, Any]:
+    def anchored(path: str) -> str:
+        return str(file.parent / Path(path).expanduser())
+
+    tools = settings.get("tools", [])
+    tools = [tools] if isinstance(tools, str) else tools
+    if not isinstance(tools, list) or not all(isinstance(path, str) for path in tools):
+        raise ConfigError(f'In {file}, tools must be a list of paths, such as tools = ["tools.py"].')
+    settings["tools"] = [anchored(path) for path in tools]
+    for key in ("state", "cache_dir"):
+        if isinstance(value := settings.get(key), str) and "://" not in value and value != ":memory:":
+            settings[key] = anchored(value)
+    if isinstance(encoder := settings.get("encoder"), str) and os.path.isdir(anchored(encoder)):
+        settings["encoder"] = anchored(encoder)
+    return settings
+
+
+def _refuse_unknown(settings: Mapping[str, object], place: str) -> None:
+    for name, value in settings.items():
+        if name not in ReachConfig.model_fields:
+            hint = did_you_mean(name, ReachConfig.model_fields)
+            if isinstance(value, dict) and not hint:
+                hint = f" Settings stand at the top level, with no [{name}] heading."
+            raise ConfigError(f"Unknown setting {name!r} in {place}.{hint}")
+
+
+def _refuse_unknown_variables() -> None:
+    known = {_PREFIX + name.upper() for name in ReachConfig.model_fields} | _NOT_SETTINGS
+    for variable in os.environ:
+        if variable.startswith(_PREFIX) and variable.upper() not in known:
+            raise ConfigError(f"Unknown setting {variable} in the environment.{did_you_mean(variable, known)}")
