@@ -1,0 +1,1 @@
+"""How a function or a file becomes tools."""

@@ -1,0 +1,121 @@
+"""Finds lists of values in a parameter's description: closed ones (`enum`) and open ones (`examples`)."""
+
+import re
+from typing import Any
+
+from agent_reach.catalog.schema import Schema
+from agent_reach.catalog.words import HAN, has_chinese
+from agent_reach.sources.prose import EXAMPLE_CUE, firm_sentences, is_advice, sentences
+
+_CHOICE_CUE = re.compile(
+    r"(?:可选值|可选项|可选范围|枚举值?|取值范围|可取值?|取值|只能|仅支持|只支持|仅限|必须)(?:为|是|有|包括|取|填|选)?\s*:?\s*"
+    r"|可选(?:\s*:\s*|\s+|(?=[A-Za-z\d\"'`“「]))"
+    r"|\b(?:one of(?: the following| these)?(?: values)?|(?:must be )?either|must be(?! one of| either))\s*:?\s*"
+    r"|\b(?:(?:allowed|valid|possible|accepted|supported) (?:values|options)|options|choices|enum)(?: are:?|\s*:)\s*",
+    re.I,
+)
+_EXAMPLE_CUE = re.compile(rf"(?:{EXAMPLE_CUE})\s*[:,]?\s*", re.I)
+
+_QUOTED = r"""(?:"[^"]+"|'[^']+'|`[^`]+`|“[^”]+”|‘[^’]+’|「[^」]+」)"""
+_BARE = rf"(?:-?[A-Za-z\d_](?:[\w.+#:@-](?<![{HAN}]))*|(?:(?![或等])[{HAN}]){{1,8}})"
+_VALUE = re.compile(rf"\s*(?P<value>{_QUOTED}|{_BARE})(?:\s*\([^()]*\))?")
+_SEPARATOR = re.compile(r"\s*(?:,?\s*(?:or|and)\s+|或者?|[/|、,])")
+_CLOSED = re.compile(r"\s*(?:$|[,)\]}(]|中?的?(?:之一|一个|一种))")
+_OPEN = re.compile(
+    r"\s*,?\s*(?:等|\.\.\.|…|etc\b|and so on|(?:or|and) (?:any|other|more|an?)\b|或者?(?:其[他它]|任意|自定义))", re.I
+)
+_ANOTHER_REMARK = re.compile(
+    r"默认|缺省|不填|不传|留空|必填|选填|可选|为空|(?:defaults?|optional|required|case-\w+)$", re.I
+)
+_VAGUE = re.compile(r"其[他它]|任意|自定义|etc\.?$|others?$|any$", re.I)
+_FORMAT = re.compile(r"(?:Y{2,4}|M{2}|D{2}|H{2}|[-:])+$", re.I)
+_DESCRIBING = re.compile(
+    r"positive|negative|zero|unique|valid|empty|non-\w+|alphanumeric|\w+case|letters|digits|numbers?|numeric|absolute"
+    r"|integer|string|null|none|omitted|\w*(?:字母|数字|整数|正数|下划线|汉字|字符串?|路径)",
+    re.I,
+)
+_SEVERAL_AT_ONCE = re.compile(r"分隔|隔开|多选|多个|组合|separated|delimited|one or more|combin", re.I)
+
+
+def find_choices(description: str, kind: str, *, in_list: bool = False) -> Schema:
+    """`enum` or `examples` for a value of JSON type `kind`, which `in_list` is one item of an array."""
+    closed = [values for sentence in firm_sentences(description) for values in _closed_lists(sentence)]
+    if (
+        len(closed) == 1
+        and (in_list or not _SEVERAL_AT_ONCE.search(description))
+        and (typed := _typed(closed[0], kind))
+    ):
+        return {"enum": typed}
+    for sentence in sentences(description):
+        for cue in [*_EXAMPLE_CUE.finditer(sentence), *_CHOICE_CUE.finditer(sentence)]:
+            values, rest = _read_list(sentence[cue.end() :])
+            ends_well = _OPEN.match(rest) or (cue.re is _EXAMPLE_CUE and _CLOSED.match(rest))
+            if ends_well and (typed := _typed(values, kind)):
+                return {"examples": typed}
+    return {}
+
+
+def _closed_lists(sentence: str) -> list[list[str]]:
+    lists = []
+    for cue in _CHOICE_CUE.finditer(sentence):
+        values, rest = _read_list(sentence[cue.end() :])
+        describes = cue.group().lower().startswith(("must", "either", "必须", "只能", "仅", "只")) and any(
+            map(_DESCRIBING.fullmatch, values)
+        )
+        doubtful = describes or is_advice(sentence[: cue.start()]) or any(map(_FORMAT.match, values))
+        if len(values) > 1 and not doubtful and _is_whole(rest):
+            lists.append(values)
+    return lists
+
+
+def _is_whole(rest: str) -> bool:
+    """Whether the list ended, as opposed to going on in words that could not be read as values."""
+    if _OPEN.match(rest) or not _CLOSED.match(rest):
+        return False
+    following = rest.strip(" ,")
+    return (
+        not rest.lstrip().startswith(",")
+        or not following
+        or bool(_ANOTHER_REMARK.match(following.split()[0].strip(":")))
+    )
+
+
+def _read_list(text: str) -> tuple[list[str], str]:
+    """The values at the start of `text`, and what follows them."""
+    text = text.lstrip("[{(")
+    values: list[str] = []
+    position = end = 0
+    separator, used_others = "", False
+    while match := _VALUE.match(text, position):
+        written = match["value"]
+        quoted = re.fullmatch(_QUOTED, written) is not None
+        value = written[1:-1] if quoted else written.rstrip(".:")
+        new_clause = separator == "," and (used_others or (not quoted and has_chinese(value) != has_chinese(values[0])))
+        if new_clause or (
+            not quoted and values and (_ANOTHER_REMARK.match(value) or _OPEN.match(text, end) or _VAGUE.match(value))
+        ):
+            break
+        values.append(value)
+        end = match.end()
+        if not (gap := _SEPARATOR.match(text, end)):
+            break
+        separator, position = gap.group().strip(), gap.end()
+        used_others = used_others or separator in ("/", "|", "、")
+    rest = text[end:]
+    if (
+        used_others
+        and rest.lstrip().startswith(",")
+        and not _OPEN.match(rest)
+        and not re.match(r"\s*,\s*(?:or\b|或|也)", rest)
+    ):
+        rest = ""  # the list has its own separator, so a comma ends it
+    return list(dict.fromkeys(values)), rest
+
+
+def _typed(values: list[str], kind: str) -> list[Any]:
+    if kind == "string":
+        return values
+    pattern = {"integer": r"-?\d+", "number": r"-?\d+(\.\d+)?"}.get(kind)
+    if pattern is None or not all(re.fullmatch(pattern, value) for value in values):
+        return []
+    return [float(value) if "." in value else int(value) for value in values]

@@ -1,0 +1,127 @@
+"""Reads a description and the parameters' notes from a Google, NumPy or Sphinx docstring, in either language."""
+
+import inspect
+import re
+from collections.abc import Collection
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import griffe
+
+from agent_reach.catalog.words import HAN
+
+_HEADINGS = {
+    "Parameters": "args|arguments|params|parameters|keyword args|keyword arguments|other parameters|attributes"
+    "|参数|参数说明|参数列表|入参|输入参数|输入|參數",
+    "Returns": "returns?|yields?|返回|返回值|返回结果|出参|输出",
+    "Raises": "raises|异常|抛出|抛出异常",
+    "Examples": "examples?|示例|例子|用法",
+}
+_HEADING = re.compile(
+    r"(?P<indent> *)(?:{})\s*(?:[:：]\s*(?P<rest>.*))?".format("|".join(f"(?P<{k}>{v})" for k, v in _HEADINGS.items())),
+    re.IGNORECASE,
+)
+_ENTRY = re.compile(
+    r"(?:[-*•] +)?`?(?P<name>\*{0,2}\w+)`?\s*(?:[(（](?P<type>[^:：]*)[)）])?\s*(?:[:：]|-+ |—+)\s*(?P<text>.*)"
+)
+_UNDERLINE = re.compile(r" *-{3,}\s*")
+_SPHINX_FIELD = re.compile(
+    r"^ *[:：@](param|parameter|arg|argument|key|type|returns?|rtype|raises?)\b([^:：\n]*)[:：]", re.M
+)
+_WRAP_IN_CHINESE = re.compile(rf"(?<=[{HAN}，。；、：])\s*\n\s*(?=[{HAN}])")
+
+
+class Note(NamedTuple):
+    text: str
+    type_name: str = ""
+
+
+class Docstring(NamedTuple):
+    description: str
+    parameters: dict[str, Note]
+
+
+def read_docstring(text: str | None, names: Collection[str]) -> Docstring:
+    """`names` are the function's parameters, which tell an entry from a wrapped line."""
+    text = inspect.cleandoc((text or "").replace("\u3000", "  "))
+    if not re.search(r"[:：]|---", text):
+        return Docstring(_paragraphs(text), {})
+    style, normalised = _normalise(text, names)
+    prose: list[str] = []
+    notes: dict[str, Note] = {}
+    for section in griffe.Docstring("\n" + normalised).parse(style, warnings=False):
+        if isinstance(section, griffe.DocstringSectionText):
+            prose.append(section.value)
+        elif isinstance(section, griffe.DocstringSectionAdmonition):
+            prose.append(f"{section.title}: {section.value.description}")
+        elif isinstance(section, griffe.DocstringSectionParameters):
+            notes |= {
+                item.name: Note(_one_line(item.description), str(item.annotation or "")) for item in section.value
+            }
+    return Docstring(_paragraphs("\n\n".join(prose)), notes)
+
+
+def _normalise(text: str, names: Collection[str]) -> tuple[Literal["google", "numpy", "sphinx"], str]:
+    """Rewrite what griffe would miss: Chinese headings, full-width colons, and loose spacing."""
+    if any(field[1] not in ("return", "returns", "rtype", "raise", "raises") for field in _SPHINX_FIELD.finditer(text)):
+        return "sphinx", _SPHINX_FIELD.sub(r":\1\2: ", text)
+    lines = text.splitlines()
+    if any(_UNDERLINE.fullmatch(below) and _HEADING.fullmatch(line) for line, below in pairwise(lines)):
+        return "numpy", "\n".join(
+            _numpy_line(line, below, names) for line, below in pairwise([*lines, ""])
+        )
+    return "google", "\n".join(_google_lines(lines, names))
+
+
+def _numpy_line(line: str, below: str, names: Collection[str]) -> str:
+    if _UNDERLINE.fullmatch(below) and (heading := _HEADING.fullmatch(line)):
+        return "\n" + _title(heading)
+    entry = re.fullmatch(r"(\w+)\s*[:：]\s*(.*)", line)
+    return f"{entry[1]} : {entry[2]}".removesuffix(" : ") if entry and entry[1] in names else line
+
+
+def _google_lines(lines: list[str], names: Collection[str]) -> list[str]:
+    result: list[str] = []
+    section, heading_indent, entry_indent, after_blank = "", 0, None, False
+    for line in lines:
+        text, indent = line.strip(), len(line) - len(line.lstrip())
+        entry = _ENTRY.fullmatch(text) if section == "Parameters" else None
+        known = entry is not None and entry["name"].lstrip("*") in names
+        heading = _HEADING.fullmatch(line)
+        if heading and heading["rest"] is not None and not known and (not section or indent <= heading_indent):
+            section, heading_indent, entry_indent = _title(heading), indent, None
+            first = _ENTRY.fullmatch(heading["rest"])
+            result += [
+                "",
+                f"{section}:",
+                *([_entry_line(first) if first else f"    {heading['rest']}"] if heading["rest"] else []),
+            ]
+        elif not text:
+            result += [] if section else [""]
+        elif entry and (entry_indent is None or indent <= entry_indent) and (known or indent > heading_indent):
+            entry_indent = indent
+            result.append(_entry_line(entry))
+        elif section and (indent > heading_indent or not (after_blank or entry or text.endswith((":", "：")))):
+            result.append(f"{' ' * (8 if section == 'Parameters' else 4)}{text}")
+        else:
+            result += ["", text] if section else [line]
+            section = ""
+        after_blank = not text
+    return result
+
+
+def _title(heading: re.Match[str]) -> str:
+    return next(title for title in _HEADINGS if heading[title])
+
+
+def _entry_line(entry: re.Match[str]) -> str:
+    type_name = f" ({entry['type']})" if entry["type"] else ""
+    return f"    {entry['name']}{type_name}: {entry['text']}"
+
+
+def _one_line(text: str) -> str:
+    return " ".join(_WRAP_IN_CHINESE.sub("", text).split())
+
+
+def _paragraphs(text: str) -> str:
+    return "\n\n".join(filter(None, map(_one_line, re.split(r"\n\s*\n", text))))

@@ -1,0 +1,119 @@
+"""Reads JSON, JSON Lines and YAML files into plain data. An error names its line."""
+
+import json
+import re
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from agent_reach.errors import DefinitionError
+
+MAX_FILE_BYTES = 64 * 2**20
+_MAX_YAML_VALUES = 5_000_000
+
+_SPACE = re.compile(r"\s*")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise DefinitionError(f"it is larger than {MAX_FILE_BYTES // 2**20} MB. Split it into several files.")
+        return path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise DefinitionError("it is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise DefinitionError(f"{error.strerror}.") from None
+
+
+def json_documents(text: str) -> Iterator[tuple[int, Any]]:
+    """Each JSON value in `text` with the line that it starts on, which covers JSON and JSON Lines alike."""
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    position, line, counted = 0, 1, 0
+    while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise DefinitionError(f"line {error.lineno}, column {error.colno}: {_explain(error)}") from None
+        except RecursionError:
+            raise DefinitionError(f"line {line}: it is nested too deeply.") from None
+        except ValueError as error:
+            raise DefinitionError(f"from line {line}: {error}") from None
+        yield line, document
+
+
+def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
+    loader = _Yaml12Loader(text)
+    try:
+        while loader.check_node():
+            node = loader.get_node()
+            assert node is not None
+            if _size(node, {}) > _MAX_YAML_VALUES:
+                raise DefinitionError(f"its aliases expand to more than {_MAX_YAML_VALUES:,} values.")
+            yield node.start_mark.line + 1, loader.construct_document(node)
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        raise DefinitionError(f"{place}not valid YAML: {error.problem}.") from None
+    except RecursionError:
+        raise DefinitionError("it is nested too deeply, or contains itself.") from None
+
+
+def _explain(error: json.JSONDecodeError) -> str:
+    ahead, behind = error.doc[error.pos : error.pos + 2], error.doc[: error.pos].rstrip()[-1:]
+    if ahead.startswith(("//", "/*", "#")):
+        return "JSON has no comments. Remove them, or use YAML."
+    if behind == "," and ahead.startswith(("]", "}")):
+        return "JSON allows no comma before a closing bracket."
+    if ahead.startswith(("'", "“", "”")):
+        return 'JSON takes only straight double quotes (").'
+    return f"not valid JSON: {error.msg}."
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if fields.setdefault(key, value) != value:
+            raise ValueError(f"the key {key!r} stands twice in one object.")
+    return fields
+
+
+def _size(node: yaml.Node, known: dict[int, int]) -> int:
+    if isinstance(node, yaml.ScalarNode):
+        return 1
+    if id(node) not in known:
+        children = (
+            [child for pair in node.value for child in pair] if isinstance(node, yaml.MappingNode) else node.value
+        )
+        known[id(node)] = 1 + sum(_size(child, known) for child in children)
+    return known[id(node)]
+
+
+class _Yaml12Loader(yaml.SafeLoader):
+    """Reads scalars as JSON would, so `no`, `on`, `012`, `12:30` and dates stay the text that was typed."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen and key.value != "<<":
+                raise yaml.MarkedYAMLError(problem=f"the key {key.value!r} stands twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value.lower() == "version" and value.tag.endswith("float"):
+                value.tag = "tag:yaml.org,2002:str"  # 1.10 is not 1.1
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "[-+]?(?:0|[1-9][0-9]*)",
+    "float": r"[-+]?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|[1-9][eE][-+]?[0-9]{1,2})",
+    "merge": "<<",
+}.items():
+    _Yaml12Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)

@@ -1,0 +1,152 @@
+"""Derives a tool from a function's annotations and docstring."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from pydantic import PydanticUserError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import PydanticSerializationError, to_json
+
+from agent_reach.catalog.handler import Handler
+from agent_reach.catalog.schema import Schema, json_type, rewrite, subschemas
+from agent_reach.catalog.signature import EMPTY, PLAIN_TYPES, Parameter, Signature
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.words import split_words
+from agent_reach.errors import DefinitionError
+from agent_reach.sources.described import apply_description
+from agent_reach.sources.docstrings import Note, read_docstring
+
+_TYPE_NAMES = {kind.__name__: name for kind, name in PLAIN_TYPES.items()} | {"list": "array", "dict": "object"}
+
+
+def tool_from_function(function: Callable[..., Any], options: Mapping[str, Any]) -> Tool:
+    if not callable(function):
+        raise DefinitionError(f"A tool is made from a function, not from {function!r}. To name one, use name=.")
+    signature = Signature(function)
+    docstring = read_docstring(_docstring_of(function), signature.parameters)
+    options = {key: value for key, value in options.items() if value is not None}
+    name = options.pop("name") if "name" in options else _name_of(function)
+    description = options.pop("description", docstring.description)
+    parameters = _parameters_schema(name, signature, docstring.parameters)
+    return Tool(name, description, parameters, Handler(function, signature=signature), **options)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    name = getattr(function, "__name__", None)
+    if name is None and isinstance(function, partial):
+        return _name_of(function.func)
+    if name == "<lambda>":
+        raise DefinitionError("A lambda has no name. Give it one with name=.")
+    return name or "_".join(split_words(type(function).__name__)).lower()
+
+
+def _docstring_of(function: Callable[..., Any]) -> str | None:
+    if isinstance(function, partial) and "__doc__" not in vars(function):
+        return _docstring_of(function.func)
+    if inspect.isroutine(function) or inspect.isclass(function):
+        return inspect.getdoc(function)
+    call = type(function).__call__
+    return (call.__doc__ if inspect.isfunction(call) else None) or function.__doc__
+
+
+def _parameters_schema(tool_name: str, signature: Signature, notes: Mapping[str, Note]) -> Schema:
+    definitions: dict[str, Schema] = {}
+    try:
+        properties = {
+            name: _property(parameter, notes.get(name, Note("")), definitions)
+            for name, parameter in signature.parameters.items()
+        }
+        extra = signature.extra and (_type_schema(signature.extra, definitions) or True)
+    except PydanticUserError as error:
+        raise DefinitionError(
+            f"Tool {tool_name!r} has a parameter that JSON cannot express: {error.message}"
+        ) from error
+    schema: Schema = {"type": "object", "properties": properties}
+    if required := [name for name, parameter in signature.parameters.items() if parameter.required]:
+        schema["required"] = required
+    if extra:
+        schema["additionalProperties"] = extra
+    if definitions:
+        schema["$defs"] = definitions
+    for part in subschemas(schema):
+        for name, held in part.get("properties", {}).items():
+            apply_description(name, held)
+    return schema
+
+
+def _property(parameter: Parameter, note: Note, definitions: dict[str, Schema]) -> Schema:
+    schema = _guessed_type(parameter, note) if parameter.hint is Any else _type_schema(parameter, definitions)
+    field = parameter.field
+    annotated = field and (field.description or next((text for text in field.metadata if isinstance(text, str)), None))
+    if description := annotated or note.text:
+        schema["description"] = description
+    if field and field.examples:
+        schema["examples"] = json.loads(to_json(field.examples))
+    if field and isinstance(field.json_schema_extra, dict):
+        schema |= field.json_schema_extra
+    if parameter.default is not EMPTY and parameter.default is not None:
+        # For a sentinel or an infinity, it is enough that the parameter shows as optional.
+        with suppress(PydanticSerializationError, ValueError):
+            schema["default"] = json.loads(to_json(parameter.default), parse_constant=int)
+    return schema
+
+
+def _guessed_type(parameter: Parameter, note: Note) -> Schema:
+    """With no annotation, the docstring's type is used, else the default's."""
+    kind = _TYPE_NAMES.get(note.type_name.removesuffix(", optional"))
+    if kind is None and type(parameter.default) in PLAIN_TYPES:
+        kind = json_type(parameter.default).replace("integer", "number")  # `price=0` does not rule out 9.5
+    if kind is None:
+        return {}
+    return {"anyOf": [{"type": kind}, {"type": "null"}]} if parameter.default is None else {"type": kind}
+
+
+def _type_schema(parameter: Parameter, definitions: dict[str, Schema]) -> Schema:
+    if parameter.adapter is None:
+        return {} if parameter.hint is Any else {"type": PLAIN_TYPES[parameter.hint]}
+    schema = parameter.adapter.json_schema(schema_generator=_WithoutTitles)
+    return _inline_references(schema, parameter.name, definitions)
+
+
+def _inline_references(schema: Schema, owner: str, definitions: dict[str, Schema]) -> Schema:
+    """Models read inline schemas best. Only the types that contain themselves stay in `definitions`."""
+    local: dict[str, Schema] = schema.pop("$defs", {})
+    recursive = {name for name in local if name in _reachable(name, local, set())}
+    prefix = f"{owner}_" if recursive & definitions.keys() else ""
+
+    def inline(part: Schema) -> Schema:
+        part.pop("title", None)
+        part.pop("discriminator", None)  # its mapping points into $defs
+        if "$ref" not in part:
+            return part
+        name = _referred(part)
+        if name in recursive:
+            return part | {"$ref": f"#/$defs/{prefix}{name}"}
+        del part["$ref"]
+        return {**rewrite(local[name], inline), **part}
+
+    definitions.update({prefix + name: rewrite(local[name], inline) for name in sorted(recursive)})
+    return dict(rewrite(schema, inline))
+
+
+def _reachable(name: str, local: Mapping[str, Schema], found: set[str]) -> set[str]:
+    for part in subschemas(local[name]):
+        if "$ref" in part and _referred(part) not in found:
+            found.add(_referred(part))
+            _reachable(_referred(part), local, found)
+    return found
+
+
+def _referred(part: Schema) -> str:
+    return str(part["$ref"]).removeprefix("#/$defs/")
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False

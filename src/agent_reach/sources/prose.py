@@ -1,0 +1,59 @@
+"""Tells what a description demands from what it only advises, illustrates or makes conditional."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+
+EXAMPLE_CUE = (
+    r"例如|比如|譬如|示例|举例|(?<![^\s,;(:])如(?![果需无有未不为下上何])"
+    r"|\be\.g\.?|\beg\b\.?|\bfor (?:example|instance)|\bsuch as|\bexamples?(?=:)"
+)
+
+_SENTENCE_END = re.compile(r"[。;!?\n]|(?<!\be\.g)(?<!\bi\.e)(?<!\betc)(?<!\bmax)(?<!\bmin)\.(?=\s|$)", re.I)
+_CLAUSE_END = re.compile(r"(?<!\d),|,(?!\d{3}\b)(?!\s*-?[\d.]+\])|[()]")
+_ADVICE = re.compile(
+    r"最好|建议|推荐|通常|一般|尽量|大约|大概|左右|常用|常见"
+    r"|\b(?:recommend\w*|ideal\w*|prefer\w*|usual\w*|typical\w*|normally|general\w*|suggest\w*|should|best|try to"
+    r"|aim|roughly|approximately|often|common\w*)\b",
+    re.I,
+)
+_CONDITION = re.compile(
+    r"如果|若|否则|除非|(?<![小超用耗分])时(?=[,最不可取必至]|$)|对于|(?:用户|会员|账户|版)(?=最|不|上限)"
+    r"|\b(?:if|when|unless|otherwise|depending|except)\b|^\s*for (?!example|instance)",
+    re.I,
+)
+_ABOUT_SOMETHING_ELSE = re.compile(r"默认|每个|单个|\b(?:defaults?|each|per (?!page))", re.I)
+
+
+def normalise(text: str) -> str:
+    """Full-width digits and punctuation become their ASCII twins."""
+    return unicodedata.normalize("NFKC", text)
+
+
+def sentences(description: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE_END.split(normalise(description))]
+
+
+def firm_sentences(description: str) -> Iterator[str]:
+    """Each unconditional sentence, up to its first example."""
+    for sentence in sentences(description):
+        if not _CONDITION.search(sentence):
+            yield re.split(EXAMPLE_CUE, sentence, maxsplit=1, flags=re.I)[0]
+
+
+def firm_clauses(description: str) -> Iterator[str]:
+    """The clauses that state something as a rule."""
+    for sentence in sentences(description):
+        if _CONDITION.search(sentence):
+            continue
+        illustrating = False
+        for clause in map(str.strip, _CLAUSE_END.split(sentence)):
+            said, *example = re.split(EXAMPLE_CUE, clause, maxsplit=1, flags=re.I)
+            goes_on_illustrating = illustrating and re.match(r"[-\d]|or |from |between ", clause)
+            if not (goes_on_illustrating or is_advice(clause) or _ABOUT_SOMETHING_ELSE.search(said)):
+                yield said.strip()
+            illustrating = bool(example or goes_on_illustrating or is_advice(clause))
+
+
+def is_advice(text: str) -> bool:
+    return _ADVICE.search(text) is not None
