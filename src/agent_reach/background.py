@@ -5,9 +5,9 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -69,19 +69,38 @@ async def on_callers_thread(function: Callable[[], T]) -> T:
     """Run `function` on the thread that called us, whether it blocks in `run` or drives this loop."""
     errands = _waiting_caller.get()
     if errands is None:
-        return function()
+        return _contained(function)
     future: Future[T] = Future()
-    errands.put(lambda: settle(future, function))
+    errands.put(lambda: _settle(future, function))
     return await asyncio.wrap_future(future)
 
 
-def settle(future: Future[T], function: Callable[[], T]) -> None:
+async def in_daemon_thread(function: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(start_thread(function))
+
+
+def start_thread(function: Callable[[], T]) -> Future[T]:
+    """Run `function` on a thread of its own. If it hangs, it holds up neither a pool nor the interpreter's exit."""
+    future: Future[T] = Future()
+    threading.Thread(target=copy_context().run, args=(_settle, future, function), daemon=True).start()
+    return future
+
+
+def _settle(future: Future[T], function: Callable[[], T]) -> None:
     """Run `function` into `future`, unless the future was cancelled first."""
     if future.set_running_or_notify_cancel():
         try:
-            future.set_result(function())
+            future.set_result(_contained(function))
         except Exception as error:
             future.set_exception(error)
+
+
+def _contained(function: Callable[[], T]) -> T:
+    """An event loop would take these exceptions as meant for itself."""
+    try:
+        return function()
+    except (SystemExit, StopIteration, GeneratorExit, asyncio.CancelledError, CancelledError) as error:
+        raise RuntimeError(f"it raised {error!r}") from error
 
 
 class _LoopThread(threading.Thread):

@@ -2,7 +2,7 @@
 
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.tool import Tool
@@ -27,5 +27,7 @@ def permits(tool: Tool, context: Context) -> bool:
     return bool(answer)
 
 
-def newest_permitted(versions: Iterable[Tool], context: Context) -> Tool | None:
-    return next((tool for tool in versions if permits(tool, context)), None)
+def preferred(versions: Iterable[Tool], context: Context, is_down: Callable[[Tool], bool]) -> Tool | None:
+    """The newest version that the caller may use, passing over those that are down if another is up."""
+    permitted = [tool for tool in versions if permits(tool, context)]
+    return min(permitted, key=is_down, default=None)

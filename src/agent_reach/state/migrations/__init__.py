@@ -1,0 +1,18 @@
+"""Numbered steps from an empty database to today's tables. A released step never changes."""
+
+import threading
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import Connection
+
+_one_at_a_time = threading.Lock()  # Alembic keeps the running migration in a global
+
+
+def upgrade(connection: Connection) -> None:
+    """Bring the database up to date, inside the connection's transaction."""
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
+    with _one_at_a_time:
+        command.upgrade(config, "head")

@@ -1,0 +1,8 @@
+"""Run by Alembic, on the connection that `upgrade` hands it."""
+
+from alembic import context
+
+from agent_reach.state.tables import VERSION_TABLE
+
+context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
+context.run_migrations()

@@ -1,0 +1,48 @@
+"""Results too long to show at once. The oldest make room for the newest."""
+
+import secrets
+
+from sqlalchemy import Connection, select
+
+from agent_reach.catalog.context import Owner
+from agent_reach.state.database import Database
+from agent_reach.state.tables import results
+
+MAX_CHARACTERS = 100_000_000
+MAX_CHARACTERS_PER_USER = 50_000_000
+MAX_RESULTS = 2000
+
+
+class Results:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, owner: Owner, body: str) -> str:
+        result_id = f"r_{secrets.token_hex(5)}"
+        row = {"id": result_id, "user_id": owner.user, "conversation": owner.conversation, "size": len(body)}
+        with self._database.transaction() as connection:
+            connection.execute(results.insert(), row | {"body": body})
+            _make_room(connection, owner.user)
+        return result_id
+
+    def get(self, owner: Owner, result_id: str) -> str | None:
+        """None for a result that is gone, or is someone else's."""
+        query = select(results.c.body).filter_by(id=result_id, user_id=owner.user, conversation=owner.conversation)
+        with self._database.transaction(writing=False) as connection:
+            body: str | None = connection.scalar(query)
+        return body
+
+
+def _make_room(connection: Connection, user: str) -> None:
+    newest_first = select(results.c.number, results.c.user_id, results.c.size).order_by(results.c.number.desc())
+    kept = total = own = 0
+    evicted = []
+    for number, user_id, size in connection.execute(newest_first).all():
+        own += size if user_id == user else 0
+        over_share = user_id == user and own > MAX_CHARACTERS_PER_USER
+        if kept and (over_share or total + size > MAX_CHARACTERS or kept >= MAX_RESULTS):
+            evicted.append(number)
+        else:
+            kept, total = kept + 1, total + size
+    if evicted:
+        connection.execute(results.delete().where(results.c.number.in_(evicted)))

@@ -1,0 +1,36 @@
+"""The stores of one `Reach`. A program that keeps nothing never imports SQLAlchemy."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_reach.errors import ConfigError
+from agent_reach.state.turns import Turns
+
+if TYPE_CHECKING:
+    from agent_reach.state.stores import Stores
+
+
+class State:
+    """`turns` lives in this process. The methods of `stores` block, so async code calls them in a thread."""
+
+    def __init__(self, location: str | None) -> None:
+        if location and "://" in location:
+            raise ConfigError(f"state must be the path of a SQLite file, not a {location.partition(':')[0]} URL.")
+        self.path = None if location in (None, "", ":memory:") else Path(str(location)).expanduser().resolve()
+        self.turns = Turns()
+        self._stores: Stores | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def stores(self) -> "Stores":
+        with self._lock:
+            if self._stores is None:
+                from agent_reach.state.stores import Stores
+
+                self._stores = Stores(self.path)
+            return self._stores
+
+    def close(self) -> None:
+        if self._stores is not None:
+            self._stores.close()

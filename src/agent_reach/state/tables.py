@@ -1,0 +1,58 @@
+"""The state's tables as they are today. A change here needs a migration, and a test checks that it has one."""
+
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+
+REVISION = "0001"
+VERSION_TABLE = "reach_version"
+
+metadata = MetaData()
+
+# SQLite numbers rows by itself only for a plain INTEGER key.
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+calls = Table(
+    "reach_calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user_id", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("context", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("fingerprint", Text, nullable=False),
+    Column("arguments", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double),
+    Column("decided_by", Text),
+    Column("decided_at", Double),
+    Column("runner", Text),
+    Column("ended_at", Double),
+    Column("text", Text),
+    Column("value", Text),
+    Column("result_id", Text),
+    Index("reach_calls_by_owner", "user_id", "conversation", "digest"),
+    Index("reach_calls_by_status", "status"),
+)
+
+messages = Table(
+    "reach_messages",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("user_id", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("reach_messages_by_owner", "user_id", "conversation", "number"),
+)
+
+results = Table(
+    "reach_results",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("user_id", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+)

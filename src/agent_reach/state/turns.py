@@ -1,0 +1,61 @@
+"""What has happened lately in each conversation. It is short-lived, so it stays in this process."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from agent_reach.catalog.context import Owner
+
+MAX_OWNERS = 10_000
+EARLIER_TURNS = 3
+
+
+@dataclass(slots=True)
+class Streak:
+    """How many times in a row one call has ended in one way, and when the first of them did."""
+
+    ending: int
+    since: float
+    wrote: bool
+    succeeded: bool
+    count: int = 1
+
+
+@dataclass(slots=True)
+class Turn:
+    """One request, and the calls made to answer it. `stopped` holds when each tool's retries were spent."""
+
+    request: str = ""
+    used: dict[str, None] = field(default_factory=dict)
+    has_long_result: bool = False
+    streaks: dict[str, Streak] = field(default_factory=dict)
+    stopped: dict[str, float] = field(default_factory=dict)
+
+
+class Turns:
+    """The last few turns of the owners that were active most recently."""
+
+    def __init__(self) -> None:
+        self._by_owner: OrderedDict[Owner, list[Turn]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def current(self, owner: Owner) -> Turn:
+        with self._lock:
+            return self._of(owner)[-1]
+
+    def begin(self, owner: Owner, request: str) -> list[Turn]:
+        """Start a turn, and return those before it, oldest first."""
+        with self._lock:
+            turns = self._of(owner)
+            earlier = turns[-EARLIER_TURNS:]
+            turns[:] = [*earlier, Turn(request)]
+            return earlier
+
+    def _of(self, owner: Owner) -> list[Turn]:
+        if owner in self._by_owner:
+            self._by_owner.move_to_end(owner)
+        else:
+            self._by_owner[owner] = [Turn()]
+            if len(self._by_owner) > MAX_OWNERS:
+                self._by_owner.popitem(last=False)
+        return self._by_owner[owner]
