@@ -1,0 +1,1 @@
+"""How a call runs, and what the model reads afterwards."""

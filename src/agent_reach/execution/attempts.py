@@ -1,0 +1,101 @@
+"""Runs a tool's code once, and stops waiting for it at the timeout."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any
+
+from agent_reach.background import on_callers_thread, start_thread
+from agent_reach.errors import ReachToolError
+
+MAX_ABANDONED = 8
+MAX_YIELDED = 1_000_000
+
+
+class Overdue(TimeoutError):
+    """The attempt's time ran out. The work may still finish."""
+
+
+class Attempts:
+    """The attempts of one tool. Python cannot kill a thread, so one that is overdue is left behind, and counted."""
+
+    def __init__(self) -> None:
+        self._abandoned: set[Future[Any] | asyncio.Task[Any]] = set()
+
+    @property
+    def stuck(self) -> bool:
+        return len(self._abandoned) >= MAX_ABANDONED
+
+    async def run(self, work: Callable[[], Any], seconds: float, *, is_async: bool, interrupt: bool = True) -> Any:
+        """With `interrupt`, an overdue coroutine is cancelled; without, it is left to finish like a thread."""
+        thread = None if is_async else start_thread(lambda: _drained(work()))
+        loop = asyncio.get_running_loop()
+        task = loop.create_task(_result_of(work, thread))
+        woken = loop.create_future()
+
+        def wake(_: object = None) -> None:
+            if not woken.done():
+                woken.set_result(None)
+
+        task.add_done_callback(wake)
+        alarm = loop.call_later(seconds, wake)
+        try:
+            await woken
+        except asyncio.CancelledError:
+            self._abandon(task, thread, interrupt=True)
+            raise
+        finally:
+            alarm.cancel()
+        if not task.done():
+            self._abandon(task, thread, interrupt=interrupt)
+            raise Overdue(f"no answer within {seconds:g} s")
+        if task.cancelled():
+            raise RuntimeError("it raised CancelledError")
+        return task.result()
+
+    def _abandon(self, task: asyncio.Task[Any], thread: Future[Any] | None, *, interrupt: bool) -> None:
+        if interrupt:
+            task.cancel()
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # so asyncio does not warn
+        running = task if thread is None or thread.done() else thread
+        self._abandoned.add(running)
+        running.add_done_callback(self._abandoned.discard)
+
+
+async def run_inline(work: Callable[[], Any]) -> Any:
+    """On the caller's own thread, where nothing can time it out."""
+    return await _awaited(await on_callers_thread(lambda: _drained(work())))
+
+
+async def _result_of(work: Callable[[], Any], thread: Future[Any] | None) -> Any:
+    try:
+        return await _awaited(work() if thread is None else await asyncio.wrap_future(thread))
+    except SystemExit as error:  # it would stop the caller's event loop
+        raise RuntimeError(f"it raised {error!r}") from error
+
+
+async def _awaited(value: Any) -> Any:
+    while inspect.isawaitable(value):
+        value = await value
+    if not isinstance(value, AsyncIterator):
+        return _drained(value)
+    items = []
+    async for item in value:
+        items.append(item)
+        if len(items) > MAX_YIELDED:
+            break
+        if len(items) % 1000 == 0:
+            await asyncio.sleep(0)  # the timeout cannot fire while a generator keeps the loop
+    return _drained(iter(items))
+
+
+def _drained(value: Any) -> Any:
+    """A generator does its work only as it is read, so it is read within the attempt."""
+    if not isinstance(value, Iterator):
+        return value
+    items = list(islice(value, MAX_YIELDED + 1))
+    if len(items) > MAX_YIELDED:
+        raise ReachToolError(f"The result has more than {MAX_YIELDED:,} items. Ask for fewer.")
+    return items

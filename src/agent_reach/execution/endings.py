@@ -1,0 +1,52 @@
+"""How an attempt ended, and what the model is told about a failure."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from agent_reach.catalog.outcome import Status
+from agent_reach.catalog.tool import Tool
+from agent_reach.errors import ReachToolError
+from agent_reach.execution.attempts import Overdue
+from agent_reach.execution.faults import http_status, is_input_check, is_timeout, is_transient
+
+_GIVE_UP = "Stop calling {name} for now. Tell the user that it is unavailable, and that they can try again later."
+
+
+class Ending(NamedTuple):
+    """A success has a `value`, and anything else a `text`."""
+
+    status: Status
+    value: Any = None
+    text: str = ""
+    transient: bool = False
+
+
+def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Ending:
+    """An exception's own text may hold secrets, so it is passed on only where it was written for the model."""
+    name, transient = tool.name, is_transient(error)
+    give_up = _GIVE_UP.format(name=name)
+    if isinstance(error, ReachToolError):
+        return Ending(
+            Status.FAILED, text=f"{error.message}\n{give_up}" if transient else error.message, transient=transient
+        )
+    if is_input_check(error, function):
+        return Ending(Status.INVALID, text=f"{name} refused its arguments: {error}")
+    if transient and is_timeout(error):
+        return _timeout(tool, f" ({error})" if isinstance(error, Overdue) else "")
+    status = http_status(error)
+    cause = f"HTTP {status}" if status else "a connection error" if transient else "an internal error"
+    partly = " It may have been carried out in part." if tool.has_side_effects else ""
+    advice = give_up if transient else "The same call will fail again. Try another way, or tell the user."
+    return Ending(Status.FAILED, text=f"{name} failed with {cause}.{partly} {advice}", transient=transient)
+
+
+def unavailable(tool: Tool, reason: str) -> Ending:
+    return Ending(Status.REFUSED, text=f"{tool.name} did not run: {reason}. {_GIVE_UP.format(name=tool.name)}")
+
+
+def _timeout(tool: Tool, detail: str) -> Ending:
+    if tool.has_side_effects and not tool.idempotent:
+        advice = "It may have happened, or may still. Do not call it again. Tell the user that someone has to check."
+        return Ending(Status.UNKNOWN, text=f"{tool.name} timed out{detail}. {advice}", transient=True)
+    text = f"{tool.name} timed out{detail}, though the work may still finish. {_GIVE_UP.format(name=tool.name)}"
+    return Ending(Status.TIMEOUT, text=text, transient=True)

@@ -1,0 +1,93 @@
+"""Runs a call that the guard has passed: breaker, attempts, retries."""
+
+import asyncio
+import logging
+import math
+from typing import Any, NamedTuple
+
+from agent_reach.catalog.call import Call
+from agent_reach.catalog.outcome import Status
+from agent_reach.catalog.signature import Signature
+from agent_reach.catalog.tool import Tool
+from agent_reach.config import ReachConfig
+from agent_reach.errors import ReachToolError
+from agent_reach.execution.attempts import Attempts, Overdue, run_inline
+from agent_reach.execution.breaker import Breaker, Pass
+from agent_reach.execution.endings import Ending, failure, unavailable
+from agent_reach.execution.retries import wait_before_retry
+
+log = logging.getLogger("agent_reach.execution")
+
+
+class _Health(NamedTuple):
+    breaker: Breaker
+    attempts: Attempts
+
+
+class Executor:
+    def __init__(self, config: ReachConfig) -> None:
+        self._config = config
+        self._health: dict[str, _Health] = {}
+
+    def is_down(self, tool: Tool) -> bool:
+        health = self._health.get(tool.key)
+        return health is not None and (health.breaker.is_open or health.attempts.stuck)
+
+    async def run(self, call: Call) -> Ending:
+        breaker, attempts = self._health_of(call.tool)
+        if attempts.stuck:
+            return unavailable(call.tool, "too many earlier calls to it are still hanging")
+        if (held := breaker.admit()) is None:
+            seconds = max(1, math.ceil(breaker.seconds_left))
+            return unavailable(call.tool, f"it keeps failing, and is paused for {seconds} s")
+        try:
+            ending = await self._run_with_retries(call, attempts, once=held is Pass.TRIAL)
+        except BaseException:
+            breaker.leave(held)
+            raise
+        succeeded, answered = ending.status is Status.OK, ending.status is Status.FAILED
+        breaker.leave(held, succeeded=succeeded, transient=ending.transient, answered=answered)
+        return ending
+
+    async def _run_with_retries(self, call: Call, attempts: Attempts, *, once: bool) -> Ending:
+        assert call.tool.handler is not None  # the guard has loaded it
+        signature = call.tool.handler.load()
+        retries = 0
+        while True:
+            try:
+                return Ending(Status.OK, await self._attempt(call, signature, attempts))
+            except Exception as error:
+                ending = failure(call.tool, signature.function, error)
+                _log_failure(call.tool, ending, error)
+                may_retry = ending.transient and not once and not attempts.stuck
+                wait = wait_before_retry(call.tool, self._config, error, retries) if may_retry else None
+            if wait is None:
+                return ending
+            await asyncio.sleep(wait)
+            retries += 1
+
+    async def _attempt(self, call: Call, signature: Signature, attempts: Attempts) -> Any:
+        tool = call.tool
+        work = signature.bind(call.arguments, call.caller)  # anew each time, since a tool may change its arguments
+        if tool.inline:
+            return await run_inline(work)
+        seconds = tool.timeout or self._config.default_timeout
+        return await attempts.run(work, seconds, is_async=signature.is_async, interrupt=not tool.has_side_effects)
+
+    def _health_of(self, tool: Tool) -> _Health:
+        if tool.key not in self._health:
+            breaker = Breaker(tool.key, self._config.breaker_failures, self._config.breaker_cooldown)
+            self._health.setdefault(tool.key, _Health(breaker, Attempts()))
+        return self._health[tool.key]
+
+
+def _log_failure(tool: Tool, ending: Ending, error: Exception) -> None:
+    expected = ending.status is Status.INVALID or isinstance(error, ReachToolError)
+    log.log(
+        logging.INFO if expected else logging.WARNING,
+        "%s failed: %r",
+        tool.key,
+        error,
+        exc_info=None if expected or isinstance(error, Overdue) else error,
+        extra={"event": "failure", "tool": tool.key, "status": ending.status.value},
+    )

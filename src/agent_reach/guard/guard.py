@@ -1,0 +1,94 @@
+"""Turns a name and raw arguments into a call that may run, or stops it."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+
+from agent_reach.background import in_daemon_thread
+from agent_reach.catalog.access import preferred
+from agent_reach.catalog.call import Call
+from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.outcome import Status, Stop
+from agent_reach.catalog.registry import Catalog
+from agent_reach.catalog.signature import BadArguments
+from agent_reach.catalog.tokens import shorten
+from agent_reach.catalog.tool import Tool
+from agent_reach.config import ReachConfig
+from agent_reach.errors import ReachToolError, did_you_mean
+from agent_reach.guard.arguments import ArgumentCheck, bad_arguments
+from agent_reach.guard.problems import field_name
+from agent_reach.guard.repeats import Repeats
+from agent_reach.state.turns import Turns
+
+log = logging.getLogger("agent_reach.guard")
+
+SECONDS_TO_IMPORT = 60
+
+
+class Guard:
+    """`is_down` tells whether a tool's breaker is open."""
+
+    def __init__(
+        self,
+        config: ReachConfig,
+        catalog: Catalog,
+        built_ins: Mapping[str, Tool],
+        turns: Turns,
+        is_down: Callable[[Tool], bool],
+    ) -> None:
+        self.repeats = Repeats(turns, config.repeat_window)
+        self._arguments = ArgumentCheck(config)
+        self._catalog = catalog
+        self._built_ins = built_ins
+        self._is_down = is_down
+
+    async def admit(self, name: str, arguments: object, caller: Caller) -> Call:
+        """Raises `Stop`."""
+        try:
+            call = await self.check(self.choose(name, caller.context), arguments, caller)
+        except Stop as stop:
+            raise self.repeats.note_rejected(caller.owner, stop) from None
+        self.repeats.check(call)
+        return call
+
+    def choose(self, name: str, context: Context) -> Tool:
+        if not isinstance(name, str):
+            raise TypeError(f"A tool is called by its name, not by {name!r}.")
+        snapshot = self._catalog.snapshot()
+        if not snapshot.versions(name):
+            name = name.strip().removeprefix("functions.")  # OpenAI's models see their tools under this prefix
+        if name in self._built_ins:
+            return self._built_ins[name]
+        if not (versions := snapshot.versions(name)):
+            known = [each for each, family in snapshot.families.items() if preferred(family, context, self._is_down)]
+            hint = did_you_mean(name, known) or " Use find_tools to look for one."
+            raise Stop(Status.INVALID, f"There is no tool named {shorten(name, 100)!r}.{hint}")
+        if (tool := preferred(versions, context, self._is_down)) is None:
+            raise Stop(Status.REFUSED, f"{name} is not permitted for this user. Do not try again; tell the user.")
+        return tool
+
+    async def check(self, tool: Tool, given: object, caller: Caller) -> Call:
+        arguments, note = self._arguments.check(tool, given)
+        await _check_against_code(tool, arguments, caller)
+        return Call(tool, arguments, caller, note)
+
+
+async def _check_against_code(tool: Tool, arguments: Mapping[str, object], caller: Caller) -> None:
+    """The function's own types know what a schema cannot say, such as which dates exist."""
+    if tool.handler is None:
+        raise Stop(Status.FAILED, f"{tool.name} has no code to run: it is only a definition, with no handler.")
+    try:
+        if not tool.handler.loaded:
+            await asyncio.wait_for(in_daemon_thread(tool.handler.load), SECONDS_TO_IMPORT)
+    except Exception:
+        log.exception("The handler of %s, %s, cannot be loaded", tool.key, tool.handler.reference)
+        raise Stop(Status.FAILED, f"{tool.name} did not run: its code could not be loaded. Tell the user.") from None
+    try:
+        tool.handler.load().bind(arguments, caller)
+    except BadArguments as error:
+        raise bad_arguments(tool, [f"{field_name(path)} {problem}." for path, problem in error.problems]) from None
+    except ReachToolError as error:
+        raise Stop(Status.INVALID, error.message) from None
+    except Exception:
+        log.exception("A validator of %s failed", tool.key)
+        raise Stop(Status.FAILED, f"{tool.name} did not run: checking its arguments failed. Tell the user.") from None
