@@ -67,9 +67,7 @@ def _normalise(text: str, names: Collection[str]) -> tuple[Literal["google", "nu
         return "sphinx", _SPHINX_FIELD.sub(r":\1\2: ", text)
     lines = text.splitlines()
     if any(_UNDERLINE.fullmatch(below) and _HEADING.fullmatch(line) for line, below in pairwise(lines)):
-        return "numpy", "\n".join(
-            _numpy_line(line, below, names) for line, below in pairwise([*lines, ""])
-        )
+        return "numpy", "\n".join(_numpy_line(line, below, names) for line, below in pairwise([*lines, ""]))
     return "google", "\n".join(_google_lines(lines, names))
 
 

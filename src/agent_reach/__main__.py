@@ -1,0 +1,3 @@
+from agent_reach.cli.app import main
+
+main()

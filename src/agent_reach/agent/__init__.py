@@ -1,0 +1,1 @@
+"""The loops that put a model to work."""

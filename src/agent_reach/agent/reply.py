@@ -1,0 +1,21 @@
+"""What a turn of conversation gives back."""
+
+from dataclasses import dataclass, field
+
+from agent_reach.catalog.outcome import Outcome
+
+
+@dataclass(frozen=True)
+class Reply:
+    """`calls` are the outcomes of this turn, in order. `pending` are the conversation's calls that await approval.
+
+    `stopped` is true when the turn was ended for the model: at `max_steps`, or in a loop.
+    """
+
+    text: str
+    calls: list[Outcome] = field(default_factory=list)
+    pending: list[Outcome] = field(default_factory=list)
+    stopped: bool = False
+
+    def __str__(self) -> str:
+        return self.text

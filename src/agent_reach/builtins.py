@@ -1,0 +1,51 @@
+"""The tools that Agent-Reach itself gives a model. Their definitions are short, since most requests carry one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agent_reach.catalog.context import Caller
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import first_sentence, signature_line, wire_name
+from agent_reach.execution.shaping import Shaper
+from agent_reach.routing.route import Route
+from agent_reach.routing.router import Router
+
+_SECONDS = 600  # the first search may have to index the catalogue
+_ALREADY_CUT = 10**9
+
+
+def built_in_tools(router: Router, shaper: Shaper) -> dict[str, Tool]:
+    def find_tools(query: str, caller: Caller) -> Route:
+        return router.find(query, caller)
+
+    def read_result(result_id: str, caller: Caller, page: int = 2) -> str:
+        return shaper.read(caller.owner, result_id, page)
+
+    text, page = {"type": "string"}, {"type": "integer", "minimum": 1, "default": 2}
+    tools = [
+        _tool(find_tools, "Search for more tools, if none here fits the task.", {"query": text}, summarize=_list_found),
+        _tool(
+            read_result,
+            "Read another page of a result that was cut.",
+            {"result_id": text, "page": page},
+            max_output_tokens=_ALREADY_CUT,
+        ),
+    ]
+    return {tool.name: tool for tool in tools}
+
+
+def _tool(function: Callable[..., Any], description: str, properties: dict[str, Any], **options: Any) -> Tool:
+    required = [name for name, schema in properties.items() if "default" not in schema]
+    parameters = {"type": "object", "properties": properties, "required": required}
+    return Tool(function.__name__, description, parameters, function, risk="low", timeout=_SECONDS, **options)
+
+
+def _list_found(route: Route) -> str:
+    found = [tool for tool in route.tools if tool.priority != "core"]
+    if not found:
+        return "There are no other tools. Tell the user what you cannot do."
+    lines = [
+        f"- {signature_line(tool).replace(tool.name, wire_name(tool.name), 1)} {first_sentence(tool.description)}"
+        for tool in found
+    ]
+    return "\n".join(["You can now call these. If none fits, tell the user what you cannot do.", *lines])

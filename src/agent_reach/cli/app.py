@@ -1,0 +1,54 @@
+"""The `reach` command."""
+
+import logging
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.call import call
+from agent_reach.cli.chat import chat
+from agent_reach.cli.output import complain
+from agent_reach.cli.route import route
+from agent_reach.cli.tools import tools
+from agent_reach.errors import ReachError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (route, call, chat, tools):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("agent-reach-router"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Log each decision, and whole tracebacks.")] = False,
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Show a language model only the tools that fit, check every call, and run it safely."""
+    handler = logging.StreamHandler()
+    if not verbose:
+        handler.addFilter(_without_traceback)
+    log = logging.getLogger("agent_reach")
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO if verbose else logging.WARNING)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    if record.exc_info and repr(record.exc_info[1]) not in record.getMessage():
+        record.msg, record.args = f"{record.getMessage()}: {record.exc_info[1]!r}", None
+    record.exc_info = None
+    return True
+
+
+def main() -> None:
+    try:
+        app(prog_name="reach")
+    except ReachError as error:
+        complain(str(error))
+        sys.exit(2)

@@ -1,0 +1,33 @@
+"""`reach call`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agent_reach.catalog.outcome import Status
+from agent_reach.cli.asking import can_ask, decide
+from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, opened
+from agent_reach.cli.output import outcome_data, print_json, say
+
+
+def call(
+    name: Annotated[str, typer.Argument(help="The tool's name.")],
+    arguments: Annotated[str, typer.Argument(help="A JSON object, or - to read it from stdin.")] = "{}",
+    tools: ToolFiles = None,
+    user: User = None,
+    scope: Scopes = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a call and run it, as if a model had made it. Exits with 1 unless it ends as ok."""
+    with opened(tools, state=state) as reach:
+        outcome = reach.call(name, sys.stdin.read() if arguments == "-" else arguments, context=context_of(user, scope))
+        if outcome.status is Status.NEEDS_APPROVAL and can_ask() and not as_json:
+            outcome = decide(reach, outcome)
+    if as_json:
+        print_json(outcome_data(outcome))
+    else:
+        say(outcome.text if outcome.status is Status.OK else f"{outcome.status}: {outcome.text}")
+    if outcome.status is not Status.OK:
+        raise typer.Exit(1)

@@ -1,0 +1,76 @@
+"""`reach chat`."""
+
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout, suppress
+from typing import Annotated
+
+import typer
+
+from agent_reach.agent.agent import Agent
+from agent_reach.agent.reply import Reply
+from agent_reach.catalog.context import Context
+from agent_reach.catalog.tokens import compact_json, shorten
+from agent_reach.cli.asking import can_ask, decide
+from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, settings, tool_files
+from agent_reach.cli.output import complain, outcome_data, print_json, say
+from agent_reach.errors import ModelError
+
+
+def chat(
+    message: Annotated[str | None, typer.Argument(help="Answer this one message, and exit.")] = None,
+    tools: ToolFiles = None,
+    model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
+    base_url: Annotated[str | None, typer.Option(help="The address of an OpenAI-compatible server.")] = None,
+    conversation: Annotated[str | None, typer.Option(help="Go on with this conversation, or start it.")] = None,
+    user: User = None,
+    scope: Scopes = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Talk to a model that has your tools. End with Ctrl-D or "exit"."""
+    files, context = tool_files(tools), context_of(user, scope)
+    conversation = conversation or f"chat-{secrets.token_hex(4)}"
+    with redirect_stdout(sys.stderr):
+        agent = Agent(settings(files, model=model, base_url=base_url, state=state), files)
+    with agent:
+        for text in _typed_messages() if message is None else [message]:
+            try:
+                for reply in _replies(agent, text, context, conversation, asking=can_ask() and not as_json):
+                    _print_reply(reply, conversation, as_json=as_json)
+            except ModelError as error:
+                if message is not None or not can_ask():
+                    raise
+                complain(str(error))
+
+
+def _typed_messages() -> Iterator[str]:
+    with suppress(ImportError):
+        import readline  # noqa: F401 - gives `input` line editing
+    with suppress(EOFError):
+        while (text := input("> " if can_ask() else "").strip()).lower() not in ("exit", "quit"):
+            if text:
+                yield text
+
+
+def _replies(agent: Agent, text: str, context: Context, conversation: str, *, asking: bool) -> Iterator[Reply]:
+    with redirect_stdout(sys.stderr):
+        reply = agent.chat(text, context=context, conversation=conversation)
+    yield reply
+    while reply.pending and asking:
+        with redirect_stdout(sys.stderr):
+            for waiting in reply.pending:
+                decide(agent.reach, waiting)
+            reply = agent.resume(context=context, conversation=conversation)
+        yield reply
+
+
+def _print_reply(reply: Reply, conversation: str, *, as_json: bool) -> None:
+    if as_json:
+        calls, pending = list(map(outcome_data, reply.calls)), list(map(outcome_data, reply.pending))
+        print_json({"text": reply.text, "calls": calls, "pending": pending, "conversation": conversation})
+        return
+    for outcome in reply.calls:
+        say(f"  {outcome.name}({shorten(compact_json(outcome.arguments), 80)}): {outcome.status}", "dim", aside=True)
+    say(reply.text)

@@ -1,0 +1,48 @@
+"""Prints for people and for programs. What comes from a tool, a model or a user stays plain text."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from agent_reach.catalog.encoding import as_json, encodable
+from agent_reach.catalog.outcome import Outcome
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def plain(text: str, style: str = "") -> Text:
+    """With control characters spelt out, so that they cannot redraw or reorder the screen."""
+    return Text(_CONTROL.sub(lambda match: ascii(match[0])[1:-1], encodable(text.replace("\r\n", "\n"))), style)
+
+
+def say(text: str, style: str = "", *, aside: bool = False) -> None:
+    Console(stderr=aside).print(plain(text, style), soft_wrap=True)
+
+
+def complain(text: str) -> None:
+    say(f"Error: {text}", "red", aside=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(json.loads(as_json(value), parse_constant=str), ensure_ascii=False, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
+    """A heading that starts with `>` is of a column of numbers. The first column is never wrapped."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        justify = "right" if heading.startswith(">") else "left"
+        table.add_column(heading.lstrip(">"), justify=justify, overflow="fold", no_wrap=heading is headings[0])  # type: ignore[arg-type]
+    for row in rows:
+        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    Console().print(table)
+
+
+def outcome_data(outcome: Outcome) -> dict[str, Any]:
+    return {key: getattr(outcome, key) for key in ("name", "arguments", "status", "text", "value", "id")}

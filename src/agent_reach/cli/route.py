@@ -1,0 +1,61 @@
+"""`reach route`."""
+
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, opened
+from agent_reach.cli.output import plain, print_json, print_table, say
+from agent_reach.routing.route import Route
+
+
+def route(
+    query: Annotated[str, typer.Argument(help="A request, as a user would write it.")],
+    tools: ToolFiles = None,
+    top_k: Annotated[int | None, typer.Option(help="The most tools to route.")] = None,
+    budget: Annotated[int | None, typer.Option(help="The most tokens for tool definitions.")] = None,
+    user: User = None,
+    scope: Scopes = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show which tools a model would be given for a request."""
+    with opened(tools, router_top_k=top_k, context_budget_tokens=budget, state=state) as reach:
+        routed = reach.route(query, context=context_of(user, scope))
+    if as_json:
+        print_json(
+            {
+                "query": query,
+                "tools": [tool.name for tool in routed.tools],
+                "shrunk": routed.shrunk,
+                "candidates": [{"name": m.name, "confidence": round(m.confidence, 4)} for m in routed.candidates],
+                "tokens": routed.tokens,
+                "tokens_saved": routed.tokens_saved,
+            }
+        )
+    else:
+        _print_route(routed)
+
+
+def _print_route(routed: Route) -> None:
+    confidences = {match.name: f"{match.confidence:.2f}" for match in routed.candidates}
+    rows = []
+    for tool in routed.tools:
+        form = "one line" if tool.name in routed.shrunk else "in full"
+        rows.append(
+            [
+                plain(tool.name, "bold"),
+                plain(confidences.get(tool.name, "")),
+                plain(form + ", core" * (tool.priority == "core")),
+            ]
+        )
+    passed_over = [match.name for match in routed.candidates if match.tool not in routed.tools][:3]
+    rows += [[plain(cell, "dim") for cell in (name, confidences[name], "no")] for name in passed_over]
+    print_table(["Tool", ">Confidence", "Shown"], rows)
+    everything = routed.tokens + routed.tokens_saved
+    saved = (
+        f"{routed.tokens_saved:,} saved ({routed.tokens_saved / everything:.0%})"
+        if routed.tokens_saved > 0
+        else "none saved"
+    )
+    say(f"\n{routed.tokens:,} tokens, against {everything:,} for all tools: {saved}.")

@@ -1,0 +1,175 @@
+"""`Reach` joins the parts: route, guard, execute, shape."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+from agent_reach.background import BackgroundLoop
+from agent_reach.builtins import built_in_tools
+from agent_reach.catalog.call import Call
+from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.options import NamedToolOptions
+from agent_reach.catalog.outcome import Outcome, Stop
+from agent_reach.catalog.registry import Catalog, default_registry
+from agent_reach.catalog.tokens import count_tokens
+from agent_reach.catalog.tool import Tool
+from agent_reach.config import ReachConfig
+from agent_reach.execution.executor import Executor
+from agent_reach.execution.shaping import Shaper
+from agent_reach.guard.approvals import Approvals
+from agent_reach.guard.guard import Guard
+from agent_reach.routing.earlier import History
+from agent_reach.routing.route import Match, Route
+from agent_reach.routing.router import Router
+from agent_reach.sources.files import read_tools
+from agent_reach.sources.register import as_tool, origin_of
+from agent_reach.state.state import State
+
+Source = Tool | Callable[..., Any]
+Arguments = Mapping[str, Any] | str | None
+
+
+class Reach:
+    """Shows a model the tools that fit, checks each call and runs it. One serves a whole application.
+
+    It sees every `@register`ed tool, unless `tools` gives it its own: functions, `Tool`s or files.
+    """
+
+    def __init__(
+        self, config: ReachConfig | None = None, tools: Iterable[Source | str | os.PathLike[str]] | None = None
+    ) -> None:
+        if not isinstance(config, ReachConfig | None):
+            raise TypeError(f"config must be a ReachConfig, not {type(config).__name__}. Tools go in tools=[...].")
+        self.config = config = config or ReachConfig()
+        count = config.token_counter or count_tokens
+        built_ins: dict[str, Tool] = {}
+        self._catalog = Catalog(default_registry if tools is None else None)
+        self._state = State(config.state)
+        self._loop = BackgroundLoop()
+        self._executor = Executor(config)
+        self._shaper = Shaper(config, self._state, count)
+        self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
+        self._guard = Guard(config, self._catalog, built_ins, self._state.turns, self._executor.is_down)
+        self._approvals = Approvals(self._state, self._guard, config.approval_expiry, self._run)
+        built_ins |= built_in_tools(self._router, self._shaper)
+        for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
+            self.load(source) if isinstance(source, str | os.PathLike) else self.add(source)
+
+    # The way through
+
+    def route(
+        self,
+        query: str,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        history: History | None = None,
+    ) -> Route:
+        """The tools to show for a request. With `conversation`, this starts a new turn of it.
+
+        A follow-up is read in the light of that conversation, or of `history`: the earlier requests
+        as text, or the messages so far.
+        """
+        return self._router.route(query, Caller.of(context, conversation), history)
+
+    async def acall(
+        self, name: str, arguments: Arguments = None, *, context: Context | None = None, conversation: str | None = None
+    ) -> Outcome:
+        """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
+        try:
+            call = await self._guard.admit(name, arguments, Caller.of(context, conversation))
+        except Stop as stop:
+            return Outcome(stop.status, stop.text, name=name)
+        if call.tool.risk == "high":
+            return await self._approvals.park(call)
+        return await self._run(call)
+
+    async def _run(self, call: Call) -> Outcome:
+        ending = await self._executor.run(call)
+        outcome = await self._shaper.shape(call, ending)
+        self._guard.repeats.note(call, outcome, retries_spent=ending.transient)
+        return outcome
+
+    # The catalogue
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """The newest version of each tool, by name. `name@1.2` reaches another."""
+        return self._catalog
+
+    def add(self, function_or_tool: Source, **options: Unpack[NamedToolOptions]) -> Tool:
+        tool = as_tool(function_or_tool, options)
+        self._catalog.own.add(tool, origin_of(function_or_tool))
+        return tool
+
+    def load(self, path: str | os.PathLike[str]) -> list[Tool]:
+        """Add the tools in a file. Loading it again replaces them."""
+        file = Path(path).expanduser().resolve()
+        tools = read_tools(file)
+        self._catalog.own.replace_all(tools, file)
+        return tools
+
+    def add_overrides(self, tool_name: str, **options: Unpack[NamedToolOptions]) -> None:
+        """Change a tool's options, for this `Reach` alone."""
+        self._catalog.override(tool_name, options)
+
+    def search(self, query: str, k: int = 5, *, context: Context | None = None) -> list[Match]:
+        """The best `k` of the tools that the caller may use, however poor they are."""
+        return self._router.search(query, k, Caller.of(context, None).context)
+
+    # Approval
+
+    async def aapprove(self, id: str, *, by: str | None = None) -> Outcome:
+        """Run a call that was waiting. Approving it again returns the first outcome."""
+        return await self._approvals.approve(id, by)
+
+    async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Outcome:
+        """Refuse a call that was waiting. The model reads `reason`."""
+        return await self._approvals.deny(id, reason, by)
+
+    # Twins
+
+    async def aroute(
+        self,
+        query: str,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        history: History | None = None,
+    ) -> Route:
+        return await asyncio.to_thread(self.route, query, context=context, conversation=conversation, history=history)
+
+    async def asearch(self, query: str, k: int = 5, *, context: Context | None = None) -> list[Match]:
+        return await asyncio.to_thread(self.search, query, k, context=context)
+
+    def call(
+        self, name: str, arguments: Arguments = None, *, context: Context | None = None, conversation: str | None = None
+    ) -> Outcome:
+        return self._loop.run(self.acall(name, arguments, context=context, conversation=conversation))
+
+    def approve(self, id: str, *, by: str | None = None) -> Outcome:
+        return self._loop.run(self.aapprove(id, by=by))
+
+    def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Outcome:
+        return self._loop.run(self.adeny(id, reason, by=by))
+
+    # Lifetime
+
+    def close(self) -> None:
+        """Stop the background loop and close the state. A state in memory is gone afterwards."""
+        self._loop.close()
+        self._state.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)

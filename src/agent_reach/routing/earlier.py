@@ -1,0 +1,53 @@
+"""What the earlier turns of a conversation mean for routing this one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from agent_reach.catalog.tokens import compact_json
+from agent_reach.routing.route import Match
+from agent_reach.routing.shelf import View
+from agent_reach.state.turns import EARLIER_TURNS, Turn
+
+History = Sequence[str | Mapping[str, Any]]
+
+_USED = 0.9
+# A request that finds a tool by itself may still lean on the last one, as "and refund it" does.
+_ALWAYS_CARRIED = 0.15
+_NOT_WORTH_LOOKING = 0.1
+
+
+def turns_in(history: History) -> list[Turn]:
+    """`history` holds earlier requests as text, or the messages of an OpenAI request."""
+    turns = [Turn()]
+    for message in history:
+        if isinstance(message, str) or message.get("role") == "user":
+            turns.append(Turn(text_of(message)))
+        elif message.get("role") == "tool":
+            turns[-1].has_long_result |= 'read_result(result_id="' in text_of(message)
+        else:
+            turns[-1].used |= dict.fromkeys(call["function"]["name"] for call in message.get("tool_calls") or ())
+    return turns[-EARLIER_TURNS:]
+
+
+def text_of(message: str | Mapping[str, Any]) -> str:
+    if isinstance(message, str):
+        return message
+    content = message.get("content") or ""
+    text = content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
+    return text + (compact_json(message["tool_calls"]) if message.get("tool_calls") else "")
+
+
+def carry_over(own: list[Match], earlier: list[Turn], view: View, rank: Callable[[str], list[Match]]) -> list[Match]:
+    """The less a request finds by itself, as "and last month?" does, the more the turns before it count."""
+    chances = {match.tool: match.confidence for match in own}
+    weight, best = 1.0, own[0].confidence if own else 0.0
+    for turn in reversed([turn for turn in earlier if turn.request or turn.used]):
+        weight *= max(1 - best, _ALWAYS_CARRIED)
+        if weight < _NOT_WORTH_LOOKING:
+            break
+        then = dict.fromkeys(view.called(list(turn.used)), _USED)
+        then = then or {match.tool: match.confidence for match in rank(turn.request)}
+        for tool, confidence in then.items():
+            chances[tool] = max(chances.get(tool, 0), weight * confidence)
+        best = max(then.values(), default=0)
+    return [Match(tool.name, chance, tool) for tool, chance in sorted(chances.items(), key=lambda item: -item[1])]

@@ -1,0 +1,40 @@
+"""Tools and requests, read once into the form that scoring needs."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from agent_reach.catalog.tool import Tool
+from agent_reach.routing.encoders.encoder import Encoding
+from agent_reach.routing.keywords import terms
+from agent_reach.routing.texts import texts_of
+from agent_reach.routing.vectors import Stored, VectorCache
+
+
+class Entry(NamedTuple):
+    """`vectors` are those of the parameters and then of each view; none when routing by keywords."""
+
+    tool: Tool
+    terms: list[str]
+    name_terms: list[str]
+    vectors: tuple[Stored, ...]
+
+
+class Passage(NamedTuple):
+    """A request, or one window of a long one."""
+
+    terms: list[str]
+    encoding: Encoding | None
+
+    @classmethod
+    def of(cls, text: str, encoding: Encoding | None) -> "Passage":
+        return cls(list(dict.fromkeys(terms(text))), encoding)
+
+
+def read_entries(tools: Iterable[Tool], cache: VectorCache | None) -> dict[Tool, Entry]:
+    texts = {tool: texts_of(tool) for tool in tools}
+    encoded = {tool: (own.parameters, *own.views) if cache else () for tool, own in texts.items()}
+    vectors = cache.get({text: None for own in encoded.values() for text in own}) if cache else {}
+    return {
+        tool: Entry(tool, terms(own.everything), terms(own.name), tuple(vectors[text] for text in encoded[tool]))
+        for tool, own in texts.items()
+    }

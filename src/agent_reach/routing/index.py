@@ -1,0 +1,68 @@
+"""Measures how well each tool of a catalogue fits a passage. What the measures are worth is for `scoring`."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_reach.routing.coverage import TokenIndex
+from agent_reach.routing.encoders.encoder import Encoding, Floats, unit
+from agent_reach.routing.entries import Entry, Passage
+from agent_reach.routing.keywords import KeywordIndex
+
+SHORTLIST = 60
+
+_PHRASE = 8  # tokens
+_BM25_DAMPING = 5
+
+
+class Signals(NamedTuple):
+    """`among` are the shortlisted tools' positions in the index. Each measure has a value for each of them."""
+
+    among: list[int]
+    measures: dict[str, Floats]
+    matches: Floats | None = None
+
+
+class Index:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.tools = [entry.tool for entry in entries]
+        self._keywords = KeywordIndex([entry.terms for entry in entries], [entry.name_terms for entry in entries])
+        if entries[0].vectors:
+            self._tokens = TokenIndex(entries)
+            self._views = np.array([view.pooled for entry in entries for view in entry.vectors[1:]])
+            self._first_views = np.cumsum([0, *(len(entry.vectors) - 1 for entry in entries[:-1])])
+
+    def measure(self, passage: Passage, allowed: NDArray[np.bool_], count: int = SHORTLIST) -> Signals:
+        """Cheap measures pick `count` of the allowed tools, so the dear ones cost the same in any catalogue."""
+        bm25 = self._keywords.bm25(passage.terms) * allowed
+        # Against the best score, so that a match by chance stays small where the languages differ.
+        words = bm25 / (bm25.max() + _BM25_DAMPING)
+        measures = {"words": words, "words_squared": words**2}
+        promise = 3 * words + 6 * words**2
+        if passage.encoding is not None:
+            measures["whole"], measures["phrase"] = self._cosines(passage.encoding)
+            promise += 8 * (measures["whole"] + measures["phrase"])
+        among = _best(np.where(allowed, promise, -np.inf), min(count, int(allowed.sum())))
+        measures = {name: values[among] for name, values in measures.items()}
+        measures["name"] = self._keywords.names(passage.terms, among)
+        if passage.encoding is None:
+            return Signals(among, measures)
+        coverage = self._tokens.compare(passage.encoding, among)._asdict()
+        matches = coverage.pop("matches")
+        return Signals(among, measures | coverage, matches)
+
+    def _cosines(self, request: Encoding) -> tuple[Floats, Floats]:
+        """Each tool's cosine with the whole request, and with the phrase of it that is nearest."""
+        starts = range(0, max(1, len(request.ids) - _PHRASE // 2), _PHRASE // 2)
+        phrases = unit(np.array([request.tokens[start : start + _PHRASE].sum(axis=0) for start in starts]))
+        cosines = np.vstack([request.pooled, phrases]) @ self._views.T
+        whole, phrase = (np.maximum.reduceat(row, self._first_views) for row in (cosines[0], cosines[1:].max(axis=0)))
+        return whole, phrase
+
+
+def _best(scores: NDArray[np.floating], count: int) -> list[int]:
+    top = np.sort(np.argpartition(-scores, count - 1)[:count])
+    best: list[int] = top[np.argsort(-scores[top], kind="stable")].tolist()
+    return best

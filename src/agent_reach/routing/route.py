@@ -1,0 +1,49 @@
+"""What routing returns."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from agent_reach.catalog.outcome import Outcome
+from agent_reach.catalog.tool import Tool
+
+
+@dataclass(frozen=True)
+class Match:
+    """A tool, and roughly the chance that the request needs it."""
+
+    name: str
+    confidence: float
+    tool: Tool = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Route:
+    """The tools to show a model for one request.
+
+    `tools` are yours, and `shrunk` names those of them that are shown in their one-line form.
+    `tokens` is the cost of `schemas()`, built-in tools included.
+    """
+
+    tools: list[Tool]
+    candidates: list[Match]
+    tokens: int
+    shrunk: list[str]
+    _definitions: list[dict[str, Any]] = field(repr=False)
+    _cost_of_all: Callable[[], int] = field(repr=False, compare=False)
+    _widened: Callable[[list[Tool], bool], "Route"] = field(repr=False, compare=False)
+
+    def schemas(self) -> list[dict[str, Any]]:
+        """The `tools` of an OpenAI request."""
+        return deepcopy(self._definitions)
+
+    @property
+    def tokens_saved(self) -> int:
+        """Against sending every tool that the caller may use."""
+        return self._cost_of_all() - self.tokens
+
+    def after(self, outcome: Outcome) -> "Route":
+        """The route for the next step: with what `find_tools` found, and `read_result` once a result was cut."""
+        found = outcome.value.tools if isinstance(outcome.value, Route) else []
+        return self._widened(found, outcome.result_id is not None) if found or outcome.result_id else self
