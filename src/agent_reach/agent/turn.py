@@ -10,6 +10,7 @@ from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import compact_json, count_tokens, shorten
 from agent_reach.catalog.words import has_chinese
+from agent_reach.guard.parsing import Unreadable, parse_arguments
 from agent_reach.models.chat_format import to_chat
 from agent_reach.models.messages import Message, Model, ToolCall
 from agent_reach.reach import Reach
@@ -101,7 +102,7 @@ class Turn:
         for call in calls:
             tool = self.reach.tools.get(call.name)
             alone = tool is None or tool.has_side_effects
-            if batch and (alone or any((call.name, call.arguments) == (each.name, each.arguments) for each in batch)):
+            if batch and (alone or _meaning(call) in map(_meaning, batch)):
                 yield batch
                 batch = []
             if alone:
@@ -137,3 +138,10 @@ class Turn:
 
     async def _awaited(self) -> list[Outcome]:
         return [await self.reach._approvals.look(call_id) for call_id in self.history.awaited]
+
+
+def _meaning(call: ToolCall) -> object:
+    try:
+        return call.name, parse_arguments(call.arguments)
+    except Unreadable:
+        return call.id

@@ -1,5 +1,6 @@
 """The `reach` command."""
 
+import io
 import logging
 import sys
 from importlib.metadata import version
@@ -47,6 +48,9 @@ def _without_traceback(record: logging.LogRecord) -> bool:
 
 
 def main() -> None:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe or a bare locale would otherwise fail on Chinese
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app(prog_name="reach")
     except ReachError as error:

@@ -58,5 +58,5 @@ def _as_listed(text: str, shapes: list[Schema]) -> str:
             listed += [choice for choice in shape.get("enum", [shape.get("const")]) if isinstance(choice, str)]
         elif "string" in types_of([shape]):
             return text
-    alike = {choice for choice in listed if choice.casefold() == text.strip().casefold()}
+    alike = {choice for choice in listed if choice.strip().casefold() == text.strip().casefold()}
     return alike.pop() if len(alike) == 1 and text not in listed else text

@@ -20,13 +20,12 @@ _NOBODY = 0.4
 
 
 class Coverage(NamedTuple):
-    """A value for each tool. `matches` has a row for each: its best cosine with each token of the request."""
+    """A value for each tool."""
 
     purpose: Floats
     parameters: Floats
     claim: Floats
     length: Floats
-    matches: Floats
 
 
 class TokenIndex:
@@ -47,16 +46,17 @@ class TokenIndex:
         tokens = np.concatenate([text.tokens for text in texts], dtype=np.float32)
         cosines = (request.tokens / np.float32(TOKEN_SCALE)) @ tokens.T
         weights = self._weights[np.concatenate([text.ids for text in texts])]
-        covered: Floats = np.add.reduceat(cosines.max(axis=0) * weights, starts) / np.add.reduceat(weights, starts)
+        covered: Floats = np.add.reduceat(cosines.max(axis=0) * weights, starts)
+        covered /= np.add.reduceat(weights, starts)
         parameters = covered[firsts]
         covered[firsts] = -1
         matches = np.maximum.reduceat(cosines, starts[firsts], axis=1).T
         length = np.log(lengths[firsts + 1], dtype=np.float32)
-        return Coverage(np.maximum.reduceat(covered, firsts), parameters, _claims(matches), length, matches)
+        return Coverage(np.maximum.reduceat(covered, firsts), parameters, _claims(matches), length)
 
 
 def _claims(matches: Floats) -> Floats:
-    """How much of the request each tool explains better than the others do."""
+    """How much of the request each tool explains better than the others. A row holds its best match for each token."""
     bids = np.exp(_SHARPNESS * matches)
     shares = bids / (bids.sum(axis=0) + np.float32(np.exp(_SHARPNESS * _NOBODY)))
     claims: Floats = np.sqrt(shares @ matches.max(axis=0) ** 2 / matches.shape[1] ** 0.5)

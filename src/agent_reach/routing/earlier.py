@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from agent_reach.catalog.tokens import compact_json
-from agent_reach.routing.route import Match
+from agent_reach.routing.route import Match, Ranking
 from agent_reach.routing.shelf import View
 from agent_reach.state.turns import EARLIER_TURNS, Turn
 
@@ -37,17 +37,18 @@ def text_of(message: str | Mapping[str, Any]) -> str:
     return text + (compact_json(message["tool_calls"]) if message.get("tool_calls") else "")
 
 
-def carry_over(own: list[Match], earlier: list[Turn], view: View, rank: Callable[[str], list[Match]]) -> list[Match]:
+def carry_over(own: Ranking, earlier: list[Turn], view: View, rank: Callable[[str], Ranking]) -> Ranking:
     """The less a request finds by itself, as "and last month?" does, the more the turns before it count."""
-    chances = {match.tool: match.confidence for match in own}
-    weight, best = 1.0, own[0].confidence if own else 0.0
+    chances = {match.tool: match.confidence for match in own.matches}
+    fits, weight, best = own.fits, 1.0, max(chances.values(), default=0)
     for turn in reversed([turn for turn in earlier if turn.request or turn.used]):
         weight *= max(1 - best, _ALWAYS_CARRIED)
         if weight < _NOT_WORTH_LOOKING:
             break
-        then = dict.fromkeys(view.called(list(turn.used)), _USED)
-        then = then or {match.tool: match.confidence for match in rank(turn.request)}
-        for tool, confidence in then.items():
-            chances[tool] = max(chances.get(tool, 0), weight * confidence)
-        best = max(then.values(), default=0)
-    return [Match(tool.name, chance, tool) for tool, chance in sorted(chances.items(), key=lambda item: -item[1])]
+        used = [Match(tool.name, _USED, tool) for tool in view.called(list(turn.used))]
+        then = Ranking(used, _USED) if used else rank(turn.request)
+        for match in then.matches:
+            chances[match.tool] = max(chances.get(match.tool, 0), weight * match.confidence)
+        fits, best = max(fits, weight * then.fits), max((match.confidence for match in then.matches), default=0)
+    ordered = sorted(chances.items(), key=lambda item: -item[1])
+    return Ranking([Match(tool.name, chance, tool) for tool, chance in ordered], fits)

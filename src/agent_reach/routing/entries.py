@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent_reach.catalog.tool import Tool
 from agent_reach.routing.encoders.encoder import Encoding
-from agent_reach.routing.keywords import terms
+from agent_reach.routing.keywords import is_chinese, terms
 from agent_reach.routing.texts import texts_of
 from agent_reach.routing.vectors import Stored, VectorCache
 
@@ -16,6 +16,7 @@ class Entry(NamedTuple):
     tool: Tool
     terms: list[str]
     name_terms: list[str]
+    in_chinese: bool
     vectors: tuple[Stored, ...]
 
 
@@ -35,6 +36,12 @@ def read_entries(tools: Iterable[Tool], cache: VectorCache | None) -> dict[Tool,
     encoded = {tool: (own.parameters, *own.views) if cache else () for tool, own in texts.items()}
     vectors = cache.get({text: None for own in encoded.values() for text in own}) if cache else {}
     return {
-        tool: Entry(tool, terms(own.everything), terms(own.name), tuple(vectors[text] for text in encoded[tool]))
+        tool: Entry(
+            tool,
+            terms(own.everything),
+            terms(own.name),
+            is_chinese(terms(tool.description[:200] or tool.name)),
+            tuple(vectors[text] for text in encoded[tool]),
+        )
         for tool, own in texts.items()
     }

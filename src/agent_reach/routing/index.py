@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from agent_reach.routing.coverage import TokenIndex
 from agent_reach.routing.encoders.encoder import Encoding, Floats, unit
 from agent_reach.routing.entries import Entry, Passage
-from agent_reach.routing.keywords import KeywordIndex
+from agent_reach.routing.keywords import KeywordIndex, is_chinese
 
 SHORTLIST = 60
 
@@ -18,17 +18,25 @@ _BM25_DAMPING = 5
 
 
 class Signals(NamedTuple):
-    """`among` are the shortlisted tools' positions in the index. Each measure has a value for each of them."""
+    """`among` are the shortlisted tools' positions in the index, and each measure has a value for each of them.
+
+    `size` and `terms` count the passage's tokens and keywords. `familiarity` is the share of those tools
+    that are written in its language and have parameters, and so have many words to share with it.
+    """
 
     among: list[int]
     measures: dict[str, Floats]
-    matches: Floats | None = None
+    size: int
+    terms: int
+    familiarity: float
 
 
 class Index:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.tools = [entry.tool for entry in entries]
         self._keywords = KeywordIndex([entry.terms for entry in entries], [entry.name_terms for entry in entries])
+        self._in_chinese = np.array([entry.in_chinese for entry in entries])
+        self._detailed = np.array([bool(tool.parameters.get("properties")) for tool in self.tools])
         if entries[0].vectors:
             self._tokens = TokenIndex(entries)
             self._views = np.array([view.pooled for entry in entries for view in entry.vectors[1:]])
@@ -47,11 +55,12 @@ class Index:
         among = _best(np.where(allowed, promise, -np.inf), min(count, int(allowed.sum())))
         measures = {name: values[among] for name, values in measures.items()}
         measures["name"] = self._keywords.names(passage.terms, among)
-        if passage.encoding is None:
-            return Signals(among, measures)
-        coverage = self._tokens.compare(passage.encoding, among)._asdict()
-        matches = coverage.pop("matches")
-        return Signals(among, measures | coverage, matches)
+        size = len(passage.terms) + 1
+        if passage.encoding is not None:
+            measures |= self._tokens.compare(passage.encoding, among)._asdict()
+            size = len(passage.encoding.ids)
+        familiar = self._detailed[among] & (self._in_chinese[among] == is_chinese(passage.terms))
+        return Signals(among, measures, size, len(passage.terms), float(familiar.mean()))
 
     def _cosines(self, request: Encoding) -> tuple[Floats, Floats]:
         """Each tool's cosine with the whole request, and with the phrase of it that is nearest."""

@@ -30,6 +30,11 @@ def terms(text: str) -> list[str]:
     return found
 
 
+def is_chinese(found: Sequence[str]) -> bool:
+    """Whether these terms are of a Chinese text, which may well have English words in it."""
+    return sum(map(has_chinese, found)) > 0.3 * len(found)
+
+
 @lru_cache(maxsize=50_000)
 def _stem(word: str) -> str:
     with _stemming:

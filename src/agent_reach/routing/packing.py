@@ -23,17 +23,13 @@ class Packer:
         self._forms: WeakKeyDictionary[Tool, list[Form]] = WeakKeyDictionary()
 
     def forms(self, tool: Tool) -> list[Form]:
-        """From the fullest to the smallest."""
+        """In full, in one line, and in one line without its optional parameters."""
         if (forms := self._forms.get(tool)) is None:
             forms = []
-            for definition in (
-                full_definition(tool),
-                brief_definition(tool),
-                brief_definition(tool, required_only=True),
-            ):
+            briefs = brief_definition(tool), brief_definition(tool, required_only=True)
+            for definition in (full_definition(tool), *briefs):
                 tokens = self._count(compact_json(definition)) + 1
-                if not forms or tokens < forms[-1].tokens:
-                    forms.append(Form(definition, tokens))
+                forms.append(Form(definition, tokens) if not forms or tokens < forms[-1].tokens else forms[-1])
             self._forms[tool] = forms
         return forms
 
@@ -51,9 +47,10 @@ class Packer:
         for tool in others:
             if len(packed) >= MAX_TOOLS or not self._grow(packed, tool, self.forms(tool)[-1:], budget.allowance):
                 break
-        for tool in list(packed):
-            favoured = tool in best or tool.priority == "core"
-            self._grow(packed, tool, self.forms(tool), budget.ceiling if favoured else budget.allowance)
+        for fullest in (1, 0):  # every tool gets its optional parameters back before any gets its prose
+            for tool in list(packed):
+                limit = budget.ceiling if tool in best or tool.priority == "core" else budget.allowance
+                self._grow(packed, tool, self.forms(tool)[fullest:], limit)
         return packed
 
     @staticmethod

@@ -12,10 +12,11 @@ from agent_reach.config import ReachConfig
 from agent_reach.routing.encoders.loading import cache_folder, load_encoder
 from agent_reach.routing.entries import Entry, Passage, read_entries
 from agent_reach.routing.index import SHORTLIST, Index
-from agent_reach.routing.route import Match
-from agent_reach.routing.scoring import confidences
+from agent_reach.routing.route import Match, Ranking
+from agent_reach.routing.scoring import judge
 from agent_reach.routing.shelf import Shelf, View
 from agent_reach.routing.vectors import VectorCache
+from agent_reach.routing.weights import KEYWORDS, TOKENS
 
 _NAMED = 0.99
 
@@ -33,15 +34,16 @@ class Ranker:
     def by_keywords(self) -> bool:
         return self._encoder is None
 
-    def rank(self, request: str, view: View, count: int) -> list[Match]:
+    def rank(self, request: str, view: View, count: int) -> Ranking:
         """The best `count`, those named outright first."""
         signals = self._index(view.shelf).measure(self._read(request), _allowed(view), max(SHORTLIST, count))
-        chances = confidences(signals)
-        order = np.argsort(-chances, kind="stable")[:count].tolist()
-        ranked = dict.fromkeys(view.named_in(request), _NAMED)
-        for at in order:
-            ranked.setdefault(view.shelf.tools[signals.among[at]], min(float(chances[at]), _NAMED))
-        return [Match(tool.name, confidence, tool) for tool, confidence in ranked.items()][:count]
+        verdict = judge(signals, KEYWORDS if self.by_keywords else TOKENS)
+        named = view.named_in(request)
+        chances = dict.fromkeys(named, _NAMED)
+        for position, needed in zip(verdict.order[:count], verdict.needed, strict=False):
+            chances.setdefault(view.shelf.tools[position], min(verdict.fits * needed, _NAMED))
+        matches = [Match(tool.name, confidence, tool) for tool, confidence in chances.items()]
+        return Ranking(matches[:count], max(verdict.fits, _NAMED if named else 0))
 
     def _passage(self, request: str) -> Passage:
         return Passage.of(request, self._encoder.encode_request(encodable(request)) if self._encoder else None)

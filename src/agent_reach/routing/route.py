@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent_reach.catalog.outcome import Outcome
 from agent_reach.catalog.tool import Tool
@@ -16,6 +16,13 @@ class Match:
     name: str
     confidence: float
     tool: Tool = field(repr=False, compare=False)
+
+
+class Ranking(NamedTuple):
+    """`fits` is the chance that any tool of the catalogue is needed."""
+
+    matches: list[Match]
+    fits: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from agent_reach.config import ReachConfig
 from agent_reach.routing.budget import Budget
 from agent_reach.routing.earlier import History, carry_over, text_of, turns_in
 from agent_reach.routing.packing import MAX_TOOLS, Packer
-from agent_reach.routing.route import Match, Route
+from agent_reach.routing.route import Match, Ranking, Route
 from agent_reach.routing.shelf import Shelf, View
 from agent_reach.state.state import State
 
@@ -68,7 +68,7 @@ class Router:
     def search(self, query: str, k: int, context: Context) -> list[Match]:
         if k < 0:
             raise ValueError(f"k must be 0 or more, not {k}.")
-        return self._rank(_within_limit(query), self._view(context), k)
+        return self._rank(_within_limit(query), self._view(context), k).matches
 
     def route(self, query: str, caller: Caller, history: History | None) -> Route:
         started = time.perf_counter()
@@ -78,18 +78,20 @@ class Router:
             history = [history] if isinstance(history, str) else history
             earlier = turns_in(history)
 
-        def rank(text: str) -> list[Match]:
+        def rank(text: str) -> Ranking:
             return self._rank(_within_limit(text), view, self._config.router_top_k + len(view.core) + _MORE_CANDIDATES)
 
-        candidates = carry_over(rank(request), earlier, view, rank)
+        ranking = carry_over(rank(request), earlier, view, rank)
         budget = Budget.of(self._config, request, self._tokens_in([query, *(history or ())]))
-        choice = _Choice(view, candidates, [], budget, any(turn.has_long_result for turn in earlier))
+        choice = _Choice(view, ranking.matches, [], budget, any(turn.has_long_result for turn in earlier))
         if len(view) and self._ranker.by_keywords:  # it cannot tell what is off topic, so it shows what it can
             choice = replace(
-                choice, routed=[match.tool for match in self._rank(request, view, MAX_TOOLS)], budget=budget.whole
+                choice,
+                routed=[match.tool for match in self._rank(request, view, MAX_TOOLS).matches],
+                budget=budget.whole,
             )
         else:
-            choice = replace(choice, routed=self._on_topic(candidates))
+            choice = replace(choice, routed=self._on_topic(ranking))
         route = self._pack(choice)
         _log_decision(request, route, started)
         return route
@@ -97,12 +99,13 @@ class Router:
     def find(self, query: str, caller: Caller) -> Route:
         """For a model that has missed a tool. Nothing is cut off: the model judges."""
         view = self._view(caller.context)
-        candidates = self._rank(_within_limit(query), view, self._config.router_top_k + len(view.core))
+        candidates = self._rank(_within_limit(query), view, self._config.router_top_k + len(view.core)).matches
         routed = [match.tool for match in candidates if match.tool.priority != "core"][: self._config.router_top_k]
         return self._pack(_Choice(view, candidates, routed, Budget.of(self._config, query, 0).whole))
 
-    def _on_topic(self, candidates: list[Match]) -> list[Tool]:
-        routed = [match for match in candidates if match.tool.priority != "core" and match.confidence >= _OFF_TOPIC]
+    def _on_topic(self, ranking: Ranking) -> list[Tool]:
+        least = _OFF_TOPIC * ranking.fits
+        routed = [match for match in ranking.matches if match.tool.priority != "core" and match.confidence >= least]
         return [match.tool for match in routed[: self._config.router_top_k]]
 
     def _pack(self, choice: _Choice) -> Route:
@@ -115,6 +118,8 @@ class Router:
             built_ins.append(self._built_ins["find_tools"])
             packed = self._packer.pack(core, built_ins, routed, choice.budget)
         tools = [tool for tool in dict.fromkeys([*choice.routed, *core]) if tool in packed]
+        places = {match.tool: place for place, match in enumerate(choice.candidates)}
+        tools.sort(key=lambda tool: places.get(tool, len(places)))
         return Route(
             tools,
             choice.candidates,
@@ -139,8 +144,8 @@ class Router:
                 break
         return total
 
-    def _rank(self, request: str, view: View, count: int) -> list[Match]:
-        return self._ranker.rank(request, view, count) if len(view) and count else []
+    def _rank(self, request: str, view: View, count: int) -> Ranking:
+        return self._ranker.rank(request, view, count) if len(view) and count else Ranking([])
 
     def _view(self, context: Context) -> View:
         snapshot, shelf = self._catalog.snapshot(), self._shelf

@@ -45,8 +45,8 @@ def json_documents(text: str) -> Iterator[tuple[int, Any]]:
 
 
 def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
-    loader = _Yaml12Loader(text)
     try:
+        loader = _Yaml12Loader(text)
         while loader.check_node():
             node = loader.get_node()
             assert node is not None
@@ -57,6 +57,9 @@ def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise DefinitionError(f"{place}not valid YAML: {error.problem}.") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise DefinitionError(f"line {line}: not valid YAML: it has a control character.") from None
     except RecursionError:
         raise DefinitionError("it is nested too deeply, or contains itself.") from None
 
@@ -65,6 +68,8 @@ def _explain(error: json.JSONDecodeError) -> str:
     ahead, behind = error.doc[error.pos : error.pos + 2], error.doc[: error.pos].rstrip()[-1:]
     if ahead.startswith(("//", "/*", "#")):
         return "JSON has no comments. Remove them, or use YAML."
+    if ahead == "``":
+        return "this is a Markdown fence. Keep only the JSON inside it."
     if behind == "," and ahead.startswith(("]", "}")):
         return "JSON allows no comma before a closing bracket."
     if ahead.startswith(("'", "“", "”")):
