@@ -1,0 +1,159 @@
+import enum
+import json
+import re
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from agent_reach import Context, ReachToolError, Tool
+from agent_reach.catalog.tokens import count_tokens
+from agent_reach.execution.pages import Book
+from agent_reach.state import results
+
+ROWS = [{"id": number, "name": f"商品 {number}"} for number in range(300)]
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+@dataclass
+class Point:
+    colour: Colour
+
+
+class Order(BaseModel):
+    day: date
+
+
+class Plain:
+    def __init__(self):
+        self.shown, self._hidden = 1, 2
+
+
+class Hostile:
+    def __repr__(self):
+        raise RuntimeError
+
+
+def returning(value, **options):
+    return Tool("get_it", handler=lambda: value, **options)
+
+
+def all_pages(reach, outcome, **caller):
+    pages = [outcome.text]
+    while more := re.search(r"page=(\d+)\)\.\]$", pages[-1]):
+        pages.append(reach.call("read_result", {"result_id": outcome.result_id, "page": more[1]}, **caller).text)
+    return pages
+
+
+def without_notice(page):
+    return page.rpartition("\n[Page ")[0]
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        ("已发货", "已发货"),
+        ({"价格": Decimal("0.10")}, '{"价格":"0.10"}'),
+        ([Point(Colour.RED), Order(day=date(2024, 1, 2)), {3}], '[{"colour":"red"},{"day":"2024-01-02"},[3]]'),
+        ({"array": np.arange(2), "scalar": np.int64(1)}, '{"array":[0,1],"scalar":1}'),
+        ({(1, 2): b"\xff\x00", date(2024, 1, 2): b"ok"}, '{"(1, 2)":"<2 bytes of binary data>","2024-01-02":"ok"}'),
+        (Plain(), '{"shown":1}'),
+        ("a\ud800", "a\\ud800"),
+        (None, "Done. The tool returned nothing."),
+        (False, "false"),
+    ],
+    ids=lambda _: "",
+)
+def test_a_value_is_encoded_and_handed_back_as_it_is(make, value, text):
+    outcome = make(returning(value)).call("get_it")
+    assert (outcome.status, outcome.text) == ("ok", text)
+    assert outcome.value is value
+
+
+def test_a_value_that_resists_encoding_does_not_fail_or_rerun_the_tool(make):
+    runs, awkward = [], ["kept", Hostile(), 10**5000]
+    awkward.append(awkward)
+    outcome = make(Tool("get_it", handler=lambda: runs.append(1) or awkward)).call("get_it")
+    assert (outcome.status, runs, json.loads(outcome.text)[0]) == ("ok", [1], "kept")
+
+
+def test_summarize_shapes_the_text_and_not_the_value(make):
+    outcome = make(returning(ROWS, summarize=len)).call("get_it")
+    assert (outcome.text, outcome.value) == ("300", ROWS)
+
+
+def test_a_broken_summarize_does_not_lose_the_result(make):
+    outcome = make(returning([1], summarize=lambda rows: rows[9])).call("get_it")
+    assert (outcome.status, outcome.text) == ("ok", "[1]")
+
+
+@pytest.mark.parametrize(
+    ("value", "rows_of"),
+    [
+        (ROWS, lambda page: page),
+        (json.dumps(ROWS, indent=2), lambda page: page),
+        ({"data": {"rows": ROWS}, "total": 300}, lambda page: page["data"]["rows"] * (page["total"] == 300)),
+        ({row["name"]: row for row in ROWS}, dict.values),
+    ],
+    ids=["list", "json text", "nested list", "object"],
+)
+def test_every_page_holds_whole_items_and_together_they_hold_all(make, value, rows_of):
+    reach = make(returning(value, max_output_tokens=400))
+    pages = all_pages(reach, reach.call("get_it"))
+    assert len(pages) > 5
+    assert max(map(count_tokens, pages)) <= 400
+    assert [row for page in pages for row in rows_of(json.loads(without_notice(page)))] == ROWS
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(st.text("ab 字\n\0", min_size=1, max_size=300), st.integers(1, 30))
+def test_paging_text_loses_nothing(text, limit):
+    book = Book.load(Book.of(text, limit, is_text=True, count=count_tokens).dump())
+    pages = list(book.pages(count_tokens))
+    joined = "".join(
+        ("\n" if at and page.first > pages[at - 1].last else "") + page.text for at, page in enumerate(pages)
+    )
+    assert joined.rstrip("\n") == text.rstrip("\n")
+    assert all(count_tokens(page.text) <= limit for page in pages)
+
+
+@pytest.mark.parametrize(
+    "value", ["x" * 5_000_000, ["字" * 100_000], {"a": "x " * 99_999, "b": "y " * 99_999}], ids=type
+)
+def test_one_huge_item_is_cut_too(make, value):
+    outcome = make(returning(value)).call("get_it")
+    assert 1000 < count_tokens(outcome.text) <= 2000
+    assert outcome.result_id in outcome.text
+
+
+def test_a_long_error_message_is_cut_too(make):
+    def get_it():
+        raise ReachToolError("no " * 100_000)
+
+    assert count_tokens(make(get_it).call("get_it").text) <= 2000
+
+
+def test_a_stored_result_is_its_owners_alone(make):
+    reach, owner = make(returning(ROWS)), {"context": Context(user="u1"), "conversation": "c"}
+    wanted = {"result_id": reach.call("get_it", **owner).result_id, "page": 2}
+    callers = [owner, owner | {"conversation": "other"}, owner | {"context": Context(user="u2")}]
+    assert [reach.call("read_result", wanted, **caller).status for caller in callers] == ["ok", "failed", "failed"]
+    assert "ends with page" in reach.call("read_result", wanted | {"page": 10**30}, **owner).text
+
+
+def test_the_store_is_bounded_and_a_greedy_user_evicts_their_own_first(make, monkeypatch):
+    monkeypatch.setattr(results, "MAX_CHARACTERS_PER_USER", 20_000)
+    reach, users = make(returning(ROWS)), [Context(user=user) for user in ("quiet", "greedy", "greedy", "greedy")]
+    ids = [reach.call("get_it", context=user).result_id for user in users]
+    found = [
+        reach.call("read_result", {"result_id": id}, context=user).status for id, user in zip(ids, users, strict=True)
+    ]
+    assert found == ["ok", "failed", "ok", "ok"]

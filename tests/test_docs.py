@@ -1,0 +1,68 @@
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from agent_reach import ReachConfig
+from agent_reach.catalog.options import CHECKS
+from tests.helpers import ROOT, run_python, run_reach
+
+PAGES = [*ROOT.glob("README*.md"), *sorted(ROOT.glob("docs/*.md"))]
+CHECKED_PRINT = """
+def check(value, expected):
+    assert str(value) == expected, f"{value!s} is not {expected}"
+"""
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def pages_with(language):
+    return pytest.mark.parametrize(
+        "page", [page for page in PAGES if blocks(page, language)], ids=lambda page: page.name
+    )
+
+
+@pytest.fixture
+def _checkout(monkeypatch, server, encoder):
+    shutil.copytree(ROOT / "examples", "examples", ignore=shutil.ignore_patterns(".reach"))
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+
+
+@pages_with("python")
+@pytest.mark.usefixtures("_checkout")
+def test_python_examples_print_what_they_say(page):
+    code = "\n".join(blocks(page, "python"))
+    run_python(CHECKED_PRINT + re.sub(r"print\((.*)\)  # > (.*)", lambda line: f"check({line[1]}, {line[2]!r})", code))
+
+
+@pages_with("sh")
+@pytest.mark.usefixtures("_checkout")
+def test_commands_succeed(page):
+    for line in "".join(blocks(page, "sh")).splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        result = run_reach(*arguments)
+        assert (program, result.returncode) == ("reach", 0), result.stderr
+
+
+def test_the_example_files_load(make):
+    Path("tools.yaml").write_text(blocks(ROOT / "docs/tools.md", "yaml")[0], "utf-8")
+    assert make("tools.yaml").call("shorten", {"text": "one two three", "width": 10}).value == "one [...]"
+    Path("reach.toml").write_text(blocks(ROOT / "docs/configuration.md", "toml")[0], "utf-8")
+    assert ReachConfig().router_top_k == 3
+
+
+@pytest.mark.parametrize(("page", "wanted"), [("configuration.md", ReachConfig.model_fields), ("tools.md", CHECKS)])
+def test_every_setting_and_option_is_documented(page, wanted):
+    assert set(wanted) <= set(re.findall(r"`(\w+)`", (ROOT / "docs" / page).read_text("utf-8")))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        headings = re.findall(r"^#+ (.*)", (page.parent / file if file else page).read_text("utf-8"), re.MULTILINE)
+        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
