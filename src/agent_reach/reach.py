@@ -80,16 +80,17 @@ class Reach:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
         try:
             call = await self._guard.admit(name, arguments, Caller.of(context, conversation))
+            if call.tool.risk == "high":
+                return await self._approvals.park(call)
+            with self._guard.repeats.running(call):
+                return await self._run(call)
         except Stop as stop:
             return Outcome(stop.status, stop.text, name=name)
-        if call.tool.risk == "high":
-            return await self._approvals.park(call)
-        return await self._run(call)
 
     async def _run(self, call: Call) -> Outcome:
         ending = await self._executor.run(call)
         outcome = await self._shaper.shape(call, ending)
-        self._guard.repeats.note(call, outcome, retries_spent=ending.transient)
+        self._guard.repeats.note(call, outcome, retries_spent=ending.transient, in_doubt=ending.in_doubt)
         return outcome
 
     # The catalogue

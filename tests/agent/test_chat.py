@@ -230,3 +230,30 @@ def test_the_scripted_model_drives_an_agent_with_no_server(closing, encoder):
     assert model.requests[0].messages[0]["content"].startswith("Be brief.")
     with pytest.raises(AssertionError, match="2 steps"):
         agent.chat("again")
+
+
+@pytest.mark.parametrize("decision", ["approve", "deny"])
+def test_a_decided_call_is_not_parked_again_on_resuming(make_agent, server, decision):
+    server.script = [calls("refund_order", REFUND), "Waiting.", calls("refund_order", REFUND), "Done."]
+    agent = make_agent(SHOP)
+    getattr(agent.reach, decision)(agent.chat("退款").pending[0].id)
+    reply = agent.resume()
+    assert (reply.calls[-1].status, reply.pending) == ("refused", [])
+
+
+def test_what_the_provider_cut_off_is_neither_run_nor_passed_off_as_whole(make_agent, server):
+    def cut(message):
+        return 200, {"choices": [{"finish_reason": "length", "message": message}]}
+
+    server.script = [cut({"tool_calls": [calls("echo", "")]}), cut({"content": "It was"})]
+    reply = make_agent(echo({"prefix": {}})).chat("echo")
+    assert (reply.calls[0].status, reply.stopped) == ("invalid", True)
+    assert "cut off" in reply.text
+
+
+def test_the_results_of_one_step_are_cut_to_fit_the_window(make_agent, server):
+    server.script = [[calls("get_text", {"n": n}) for n in range(6)], "Done."]
+    make_agent(Tool("get_text", "", {"properties": {"n": {}}}, lambda n: "word " * 1900), context_window=8000).chat(
+        "go"
+    )
+    assert 4000 < sum(map(count_tokens, server.texts("tool"))) < 6000

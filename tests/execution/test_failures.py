@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import ipaddress
 import json
 import threading
@@ -37,6 +38,7 @@ class Flaky:
         ("get_it", {}, httpx2.ConnectError("x"), 2),
         ("get_it", {}, ReachToolError("Busy.", retry=True), 2),
         ("get_it", {}, ReachToolError("No."), 1),
+        ("get_it", {}, OSError(errno.EHOSTUNREACH, "No route to host"), 2),
         ("get_it", {}, KeyError(), 1),
         ("get_it", {"max_retries": 0}, ConnectionError(), 1),
         ("update_it", {}, ConnectionError(), 1),

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from agent_reach import Tool
-from agent_reach.execution.attempts import MAX_ABANDONED
+from agent_reach.execution.attempts import MAX_ABANDONED, MAX_THREADS
 from tests.helpers import run_python, wait_until
 
 
@@ -131,3 +131,13 @@ def test_exceptions_that_would_stop_a_loop_only_fail_the_call(make, error):
 
     reach = make(plain, awaited, Tool("inline", handler=plain, inline=True), Tool("exits", handler=lambda: sys.exit(3)))
     assert {reach.call(name).status for name in reach.tools} == {"failed"}
+
+
+def test_threads_are_capped_when_the_calls_come_all_at_once(make, gate):
+    async def together():
+        return await asyncio.gather(*(reach.acall("hang") for _ in range(100)))
+
+    runs = []
+    reach = make(Tool("hang", handler=lambda: runs.append(1) or gate.wait(), timeout=0.2))
+    assert {outcome.status for outcome in asyncio.run(together())} == {"timeout", "refused"}
+    assert len(runs) == MAX_THREADS

@@ -157,3 +157,9 @@ def test_the_store_is_bounded_and_a_greedy_user_evicts_their_own_first(make, mon
         reach.call("read_result", {"result_id": id}, context=user).status for id, user in zip(ids, users, strict=True)
     ]
     assert found == ["ok", "failed", "ok", "ok"]
+
+
+def test_an_object_with_several_long_lists_keeps_whole_items_and_shows_the_short_members_first(make):
+    reach = make(returning({"rows": ROWS, "more": ROWS, "status": "partial"}))
+    pages = [json.loads(without_notice(page)) for page in all_pages(reach, reach.call("get_it"))]
+    assert (pages[0]["status"], pages[0]["rows[0]"], pages[-1]["more[299]"]) == ("partial", ROWS[0], ROWS[-1])

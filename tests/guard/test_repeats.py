@@ -1,4 +1,7 @@
+import asyncio
 import itertools
+
+import pytest
 
 from agent_reach import Context, ReachToolError, Tool
 from tests.helpers import echo
@@ -56,3 +59,31 @@ def test_repeats_are_counted_by_user_conversation_and_turn(make, encoder):
 def test_without_a_conversation_repeats_are_counted_within_a_window(make):
     assert statuses(make(echo({})), "echo", 6) == ["ok"] * 5 + ["refused"]
     assert statuses(make(echo({}), repeat_window=0), "echo", 6) == ["ok"] * 6
+
+
+def test_writes_that_take_turns_are_not_repeated_either(make):
+    reach = make(echo({"sku": {}}, name="create_order"))
+    ended = [reach.call("create_order", {"sku": sku}, conversation="c").status for sku in "abab"]
+    assert ended == ["ok", "ok", "refused", "refused"]
+
+
+def test_writes_in_between_earn_a_failing_call_only_a_few_more_tries(make):
+    reach, ended = make(echo({"n": {}}, name="set_note"), Tool("get_it", handler=lambda: 1 / 0)), []
+    for number in range(6):
+        ended += statuses(reach, "get_it", 1, conversation="c")
+        reach.call("set_note", {"n": number}, conversation="c")
+    assert ended == ["failed"] * 4 + ["refused"] * 2
+
+
+@pytest.mark.parametrize("conversation", ["c", None])
+def test_a_write_that_may_have_happened_is_not_run_again(make, conversation):
+    reach = make(Tool("create_order", handler=lambda: {}["after the write"]))
+    assert statuses(reach, "create_order", 2, conversation=conversation) == ["failed", "refused"]
+
+
+def test_twin_writes_at_the_same_moment_run_once(make):
+    async def together():
+        return await asyncio.gather(*(reach.acall("create_order", conversation="c") for _ in range(3)))
+
+    reach = make(echo({}, name="create_order"))
+    assert [outcome.status for outcome in asyncio.run(together())] == ["ok", "refused", "refused"]

@@ -1,6 +1,7 @@
 import logging
 
 import pytest
+from openai.types.chat import ChatCompletionMessage
 
 from agent_reach import Context, Tool
 from tests.helpers import SHOP, names
@@ -134,3 +135,9 @@ def test_each_decision_is_logged_as_data(shop, caplog):
     )
     assert record.confidences == pytest.approx([match.confidence for match in route.candidates], abs=1e-4)
     assert record.latency_ms > 0
+
+
+def test_history_may_hold_the_sdks_own_messages(shop):
+    call = {"id": "1", "type": "function", "function": {"name": "check_coupon", "arguments": "{}"}}
+    history = ["help me", ChatCompletionMessage(role="assistant", tool_calls=[call])]
+    assert shop.route("and the other one?", history=history).tools[0].name == "check_coupon"

@@ -136,6 +136,7 @@ def test_the_function_receives_real_instances_at_every_depth(make):
     ("shipment", "complaint"),
     [
         ({"boxes": [{"speed": "slow", "sent": "2023-02-29"}]}, "'shipment.boxes[0].sent'"),
+        ({"boxes": [{"speed": "slow", "sent": "86400"}]}, "ISO 8601"),
         ({"boxes": [], "title": "HEY"}, "do not shout"),
     ],
 )

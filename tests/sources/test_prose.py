@@ -39,6 +39,14 @@ def stated(hint, description, **default):
         (str, "可选 pending/shipped/completed", {"enum": ["pending", "shipped", "completed"]}),
         (str, "舱位，可选值：经济舱、商务舱，默认经济舱", {"enum": ["经济舱", "商务舱"]}),
         (str, "one of a, b", {"enum": ["a", "b"]}),
+        (str, "One of Asia/Shanghai, Europe/London", {"enum": ["Asia/Shanghai", "Europe/London"]}),
+        (str, "one of compact, full, default", {"enum": ["compact", "full", "default"]}),
+        (str, "可选 a/b，默认a", {"enum": ["a", "b"]}),
+        (str, "可选值：一等座、二等座、商务座", {"enum": ["一等座", "二等座", "商务座"]}),
+        (str, "可选 经济舱/头等舱", {"enum": ["经济舱", "头等舱"]}),
+        (str, "可选 红色、蓝色等", {"examples": ["红色", "蓝色"]}),
+        (int, "返回的条数，每页最多20条", {"maximum": 20}),
+        (int, "Page size. The value must be at most 50.", {"maximum": 50}),
         (str, "Order. Either 'asc' or 'desc'.", {"enum": ["asc", "desc"]}),
         (int, "One of 1, 7 or 30.", {"enum": [1, 7, 30]}),
         (list[str], "One of red, blue.", {"items": {"type": "string", "enum": ["red", "blue"]}}),
@@ -70,10 +78,36 @@ def test_a_stated_limit_becomes_schema(hint, description, expected):
         (str, "Must be YYYY/MM/DD"),
         (str, "Comma separated, one of a, b"),
         (str, "At most 30."),
+        (str, "One of UTC, Asia/Shanghai"),
+        (str, "Either username or email."),
+        (str, "必须是手机号或邮箱"),
+        (str, "文件路径，仅支持 jpg/png"),
+        (str, "URL, must be http or https"),
+        (str, "要摘要的文章，摘要不超过100字"),
+        (int, "页码，每页最多20条"),
+        (int, "客户ID，最多返回50条"),
+        (int, "The user. Returns up to 20 results."),
+        (int, "Year to report on; returns at most 12 rows."),
+        (int, "Row limit. No limit for <= 0"),
+        (int, "金额不能大于等于100"),
+        (int, "Order total. Shipping is free for totals of at least 99"),
     ],
 )
 def test_advice_and_doubt_add_no_limit(hint, description):
     assert stated(hint, description).keys() <= {"examples"}
+
+
+def test_the_name_tells_whether_a_doubtful_statement_is_about_the_parameter():
+    def listing(sort_order: str, limit: int):
+        """List.
+
+        Args:
+            sort_order: Must be asc or desc.
+            limit: Returns up to 20 results.
+        """
+
+    properties = tool_of(listing).parameters["properties"]
+    assert (properties["sort_order"]["enum"], properties["limit"]["maximum"]) == (["asc", "desc"], 20)
 
 
 def test_an_annotation_wins_over_prose():

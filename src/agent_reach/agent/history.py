@@ -2,15 +2,17 @@
 
 import asyncio
 from collections.abc import Iterator
+from dataclasses import replace
 
 from agent_reach.catalog.context import Owner
-from agent_reach.catalog.tokens import TokenCounter
+from agent_reach.catalog.tokens import TokenCounter, fitting_length
 from agent_reach.models.messages import Message
 from agent_reach.state.state import State
 
 MAX_MESSAGES = 2000
 
 _CANCELLED = "This call was cancelled before it answered. If it changes something, that may or may not have happened."
+_SQUEEZED = "\n[Cut to fit the context window. Ask for less at a time.]"
 _TOKENS_AROUND_A_MESSAGE = 4
 
 
@@ -60,6 +62,8 @@ class History:
         request, *steps = turns.pop()
         earlier = [[message for step in turn for message in step] for turn in turns]
         tokens -= _cost(request, count)
+        if steps:
+            steps[-1] = _squeezed(steps[-1], tokens, count)
         kept = 0
         for group in reversed([*earlier, *steps]):
             tokens -= _cost(group, count)
@@ -79,6 +83,19 @@ class History:
                     message,
                     *(answers.get(c.id) or Message("tool", _CANCELLED, answers=c.id) for c in message.calls),
                 ]
+
+
+def _squeezed(step: list[Message], tokens: int, count: TokenCounter) -> list[Message]:
+    """The step with its results cut to equal shares of `tokens`, if together they would not fit."""
+    calling, *results = step
+    if not results or _cost(step, count) <= tokens:
+        return step
+    share = max(1, (tokens - _cost([calling], count)) // len(results) - count(_SQUEEZED) - _TOKENS_AROUND_A_MESSAGE)
+    lengths = [fitting_length(result.text, share, count) for result in results]
+    return [calling] + [
+        result if length == len(result.text) else replace(result, text=result.text[:length] + _SQUEEZED)
+        for result, length in zip(results, lengths, strict=True)
+    ]
 
 
 def _cost(messages: list[Message], count: TokenCounter) -> int:

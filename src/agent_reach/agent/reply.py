@@ -9,7 +9,7 @@ from agent_reach.catalog.outcome import Outcome
 class Reply:
     """`calls` are the outcomes of this turn, in order. `pending` are the conversation's calls that await approval.
 
-    `stopped` is true when the turn was ended for the model: at `max_steps`, or in a loop.
+    `stopped` is true when the turn was ended for the model: at `max_steps`, in a loop, or by its provider.
     """
 
     text: str

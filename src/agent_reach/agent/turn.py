@@ -26,7 +26,8 @@ _WRAP_UP = (
 )
 _STOPPED = "(I had to stop before finishing: {why}. Part of the request may not be done.)"
 _STOPPED_IN_CHINESE = "（未能全部完成：{why}。部分请求可能尚未处理。）"
-_AT_THE_CAP = "I reached the limit of {steps} steps", "已达到 {steps} 步的上限"
+_AT_THE_CAP = "I reached the limit on steps", "已达到步数上限"
+_CUT_OFF = "my answer was cut off", "回答被截断"
 _IN_A_LOOP = "my tool calls kept failing or repeating", "工具调用反复失败或重复"
 
 
@@ -43,21 +44,20 @@ class Turn:
         earlier = self.history.messages
         await self._catch_up()
         self.history.hold(Message("user", text))
-        return await self._run(text, earlier)
+        return await self._run(text, earlier, new_turn=True)
 
     async def resume(self) -> Reply:
         messages = self.history.messages
         requests = [message.text for message in messages if message.role == "user" and not message.settles]
         if await self._catch_up() or (requests and messages[-1].role == "tool"):
-            return await self._run(requests[-1] if requests else "", messages)
+            return await self._run(requests[-1] if requests else "", messages, new_turn=False)
         pending = await self._pending()
         names = ", ".join(outcome.name for outcome in pending)
         return Reply(f"Still waiting for approval: {names}." if pending else "There is nothing to resume.", [], pending)
 
-    async def _run(self, request: str, earlier: list[Message]) -> Reply:
+    async def _run(self, request: str, earlier: list[Message], *, new_turn: bool) -> Reply:
         history = [to_chat(message) for message in earlier if not message.settles]
-        context, conversation = self.caller.context, self.caller.owner.conversation
-        route = await self.reach.aroute(request, context=context, conversation=conversation, history=history)
+        route = await asyncio.to_thread(self.reach._router.route, request, self.caller, history, new_turn=new_turn)
         seen = refused_steps = 0
         for _ in range(self.reach.config.max_steps):
             for outcome in self.calls[seen:]:
@@ -66,7 +66,8 @@ class Turn:
             answer = await self._ask(route)
             await self.history.add(answer)
             if not answer.calls:
-                return Reply(answer.text, self.calls, await self._pending())
+                text = _with_notice(answer.text, request, _CUT_OFF) if answer.cut_off else answer.text
+                return Reply(text, self.calls, await self._pending(), stopped=answer.cut_off)
             await self._run_calls(answer.calls)
             refused_steps = refused_steps + 1 if all(o.status is Status.REFUSED for o in self.calls[seen:]) else 0
             if refused_steps == _REFUSED_STEPS:
@@ -84,8 +85,7 @@ class Turn:
     async def _stop(self, request: str, why: tuple[str, str]) -> Reply:
         """The model may sum up, but whether the turn was cut short is not left to it to say."""
         summary = await self._ask(None, Message("user", _WRAP_UP))
-        notice = _STOPPED_IN_CHINESE.format(why=why[1]) if has_chinese(request) else _STOPPED.format(why=why[0])
-        text = f"{summary.text}\n\n{notice.format(steps=self.reach.config.max_steps)}".strip()
+        text = _with_notice(summary.text, request, why)
         await self.history.add(Message("assistant", text))
         return Reply(text, self.calls, await self._pending(), stopped=True)
 
@@ -138,6 +138,11 @@ class Turn:
 
     async def _awaited(self) -> list[Outcome]:
         return [await self.reach._approvals.look(call_id) for call_id in self.history.awaited]
+
+
+def _with_notice(text: str, request: str, why: tuple[str, str]) -> str:
+    notice = _STOPPED_IN_CHINESE.format(why=why[1]) if has_chinese(request) else _STOPPED.format(why=why[0])
+    return f"{text}\n\n{notice}".strip()
 
 
 def _meaning(call: ToolCall) -> object:

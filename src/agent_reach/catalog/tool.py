@@ -78,6 +78,10 @@ class Tool:
     def has_side_effects(self) -> bool:
         return self.risk != "low"
 
+    @property
+    def is_repeatable(self) -> bool:
+        return self.idempotent or not self.has_side_effects
+
     @cached_property
     def defaults(self) -> dict[str, Any]:
         properties = self.parameters.get("properties", {})

@@ -11,6 +11,7 @@ from agent_reach.background import on_callers_thread, start_thread
 from agent_reach.errors import ReachToolError
 
 MAX_ABANDONED = 8
+MAX_THREADS = 32
 MAX_YIELDED = 1_000_000
 
 
@@ -18,11 +19,16 @@ class Overdue(TimeoutError):
     """The attempt's time ran out. The work may still finish."""
 
 
+class Stuck(Exception):
+    """Too many earlier attempts still hang for another to be made."""
+
+
 class Attempts:
     """The attempts of one tool. Python cannot kill a thread, so one that is overdue is left behind, and counted."""
 
     def __init__(self) -> None:
         self._abandoned: set[Future[Any] | asyncio.Task[Any]] = set()
+        self._threads: set[Future[Any]] = set()
 
     @property
     def stuck(self) -> bool:
@@ -30,7 +36,7 @@ class Attempts:
 
     async def run(self, work: Callable[[], Any], seconds: float, *, is_async: bool, interrupt: bool = True) -> Any:
         """With `interrupt`, an overdue coroutine is cancelled; without, it is left to finish like a thread."""
-        thread = None if is_async else start_thread(lambda: _drained(work()))
+        thread = None if is_async else await self._start_thread(work)
         loop = asyncio.get_running_loop()
         task = loop.create_task(_result_of(work, thread))
         woken = loop.create_future()
@@ -54,6 +60,16 @@ class Attempts:
         if task.cancelled():
             raise RuntimeError("it raised CancelledError")
         return task.result()
+
+    async def _start_thread(self, work: Callable[[], Any]) -> Future[Any]:
+        while len(self._threads) >= MAX_THREADS:  # polled, since the callers may be on several loops
+            if self.stuck:
+                raise Stuck
+            await asyncio.sleep(0.005)
+        thread = start_thread(lambda: _drained(work()))
+        self._threads.add(thread)
+        thread.add_done_callback(self._threads.discard)
+        return thread
 
     def _abandon(self, task: asyncio.Task[Any], thread: Future[Any] | None, *, interrupt: bool) -> None:
         if interrupt:

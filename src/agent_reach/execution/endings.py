@@ -13,12 +13,13 @@ _GIVE_UP = "Stop calling {name} for now. Tell the user that it is unavailable, a
 
 
 class Ending(NamedTuple):
-    """A success has a `value`, and anything else a `text`."""
+    """A success has a `value`, and anything else a `text`. `in_doubt`: the work may have been done."""
 
     status: Status
     value: Any = None
     text: str = ""
     transient: bool = False
+    in_doubt: bool = False
 
 
 def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Ending:
@@ -37,7 +38,9 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
     cause = f"HTTP {status}" if status else "a connection error" if transient else "an internal error"
     partly = " It may have been carried out in part." if tool.has_side_effects else ""
     advice = give_up if transient else "The same call will fail again. Try another way, or tell the user."
-    return Ending(Status.FAILED, text=f"{name} failed with {cause}.{partly} {advice}", transient=transient)
+    return Ending(
+        Status.FAILED, text=f"{name} failed with {cause}.{partly} {advice}", transient=transient, in_doubt=True
+    )
 
 
 def unavailable(tool: Tool, reason: str) -> Ending:
@@ -45,8 +48,8 @@ def unavailable(tool: Tool, reason: str) -> Ending:
 
 
 def _timeout(tool: Tool, detail: str) -> Ending:
-    if tool.has_side_effects and not tool.idempotent:
+    if not tool.is_repeatable:
         advice = "It may have happened, or may still. Do not call it again. Tell the user that someone has to check."
-        return Ending(Status.UNKNOWN, text=f"{tool.name} timed out{detail}. {advice}", transient=True)
+        return Ending(Status.UNKNOWN, text=f"{tool.name} timed out{detail}. {advice}", transient=True, in_doubt=True)
     text = f"{tool.name} timed out{detail}, though the work may still finish. {_GIVE_UP.format(name=tool.name)}"
     return Ending(Status.TIMEOUT, text=text, transient=True)

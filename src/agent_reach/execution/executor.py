@@ -11,12 +11,14 @@ from agent_reach.catalog.signature import Signature
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError
-from agent_reach.execution.attempts import Attempts, Overdue, run_inline
+from agent_reach.execution.attempts import Attempts, Overdue, Stuck, run_inline
 from agent_reach.execution.breaker import Breaker, Pass
 from agent_reach.execution.endings import Ending, failure, unavailable
 from agent_reach.execution.retries import wait_before_retry
 
 log = logging.getLogger("agent_reach.execution")
+
+_STUCK = "too many earlier calls to it are still hanging"
 
 
 class _Health(NamedTuple):
@@ -36,7 +38,7 @@ class Executor:
     async def run(self, call: Call) -> Ending:
         breaker, attempts = self._health_of(call.tool)
         if attempts.stuck:
-            return unavailable(call.tool, "too many earlier calls to it are still hanging")
+            return unavailable(call.tool, _STUCK)
         if (held := breaker.admit()) is None:
             seconds = max(1, math.ceil(breaker.seconds_left))
             return unavailable(call.tool, f"it keeps failing, and is paused for {seconds} s")
@@ -56,6 +58,8 @@ class Executor:
         while True:
             try:
                 return Ending(Status.OK, await self._attempt(call, signature, attempts))
+            except Stuck:
+                return unavailable(call.tool, _STUCK)
             except Exception as error:
                 ending = failure(call.tool, signature.function, error)
                 _log_failure(call.tool, ending, error)

@@ -1,5 +1,6 @@
 """Reads an exception: whether trying again may help, and whether the model may see its text."""
 
+import errno
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ _TIMEOUT = re.compile("Timeout|TimedOut|DeadlineExceeded")
 _CONNECTION = re.compile(
     "Connect(?:ion|or)?(?:Error|Failure|Closed|Lost)|NetworkError|Disconnect|RemoteProtocolError|IncompleteRead|gaierror"
 )
+_UNREACHABLE = (errno.ENETDOWN, errno.ENETUNREACH, errno.ENETRESET, errno.EHOSTDOWN, errno.EHOSTUNREACH)
 
 
 def is_transient(error: BaseException) -> bool:
@@ -23,7 +25,8 @@ def is_transient(error: BaseException) -> bool:
         return error.retry
     if (status := http_status(error)) is not None:
         return status in (408, 429) or status >= 500
-    return _is_named(error, _TIMEOUT) or _is_named(error, _CONNECTION)
+    unreachable = any(isinstance(cause, OSError) and cause.errno in _UNREACHABLE for cause in _causes(error))
+    return unreachable or _is_named(error, _TIMEOUT) or _is_named(error, _CONNECTION)
 
 
 def is_timeout(error: BaseException) -> bool:

@@ -107,8 +107,18 @@ def _items(value: Any, frame_tokens: int, count: TokenCounter) -> tuple[list[str
         value, opening, closing = inner, opening + before, after + closing
     if isinstance(value, list):
         return written, f"{opening}[", f"]{closing}"
-    return (
-        [f"{compact_json(key)}:{text}" for key, text in zip(value, written, strict=True)],
-        opening + "{",
-        "}" + closing,
-    )
+    small_first = sorted(zip(written, value, strict=True), key=lambda member: len(member[0]) > frame_tokens * 2)
+    members = [member for _, key in small_first for member in _members(key, value[key], frame_tokens * 2)]
+    return members, opening + "{", "}" + closing
+
+
+def _members(key: str, value: Any, characters: int) -> Iterator[str]:
+    """A long member is spread into several, named by their paths, as `"rows[0]"`."""
+    written = compact_json(value)
+    if len(written) <= characters or not value or not isinstance(value, list | dict):
+        yield f"{compact_json(key)}:{written}"
+    elif isinstance(value, list):
+        yield from (f"{compact_json(f'{key}[{index}]')}:{compact_json(item)}" for index, item in enumerate(value))
+    else:
+        for name, held in value.items():
+            yield from _members(f"{key}.{name}", held, characters)

@@ -48,7 +48,9 @@ class Approvals:
     async def deny(self, call_id: str, reason: str, by: str | None) -> Outcome:
         said = f" Their reason: {reason}\n" if reason else " "
         text = f"A person denied this call, so it did not run.{said}Do not try it again."
-        await asyncio.to_thread(lambda: self._state.stores.calls.refuse(call_id, by, text))
+        record = await self._record(call_id)
+        if record is not None and await asyncio.to_thread(self._state.stores.calls.refuse, call_id, by, text):
+            self._guard.repeats.note_denied(record.caller.owner, record.digest)
         self._live.pop(call_id, None)
         return await self._ending(call_id)
 

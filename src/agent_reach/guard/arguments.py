@@ -34,6 +34,8 @@ class ArgumentCheck:
             raise bad_arguments(tool, [f"The arguments cannot be read: {reason}."]) from None
         may_drop = not (self._config.forbid_unexpected_fields or tool.has_side_effects)
         problems = [describe_unknown(unknown) for unknown in fitting.unknown if unknown.meant or not may_drop]
+        # pydantic would read 20240102 as seconds since 1970.
+        problems += [f"{field_name(path)} must be written as ISO 8601: 2024-01-31." for path in fitting.bare_dates]
         validator = self._validator(tool)
         if not validator.is_valid(arguments):
             for error in islice(validator.iter_errors(arguments), MAX_PROBLEMS + 1):

@@ -26,11 +26,12 @@ class Unknown(NamedTuple):
 
 @dataclass
 class Fitting:
-    """One walk. `unknown` fills as it goes."""
+    """One walk. `unknown` fills as it goes, and so does `bare_dates`, for dates given as a mere number."""
 
     root: Schema
     converting: bool
     unknown: list[Unknown] = field(default_factory=list)
+    bare_dates: list[Path] = field(default_factory=list)
 
     def arguments(self, given: dict[str, Any]) -> dict[str, Any]:
         shapes = alternatives(self.root, self.root)
@@ -47,6 +48,9 @@ class Fitting:
         if self.converting:
             value = convert(value, shapes)
         shapes = [shape for shape in shapes if json_type(value) in types_of([shape])]
+        is_date = shapes and all(shape.get("format") in ("date", "date-time") for shape in shapes)
+        if is_date and isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+", value.strip()):
+            self.bare_dates.append(path)
         if isinstance(value, dict) and shapes:
             return self._object(value, shapes, path)
         if isinstance(value, list) and shapes:
@@ -81,7 +85,7 @@ class Fitting:
 def _plainly_fits(value: Any, schema: Any) -> bool:
     if isinstance(value, list | dict) or not isinstance(schema, dict):
         return False
-    return schema.get("type") == json_type(value) and "enum" not in schema
+    return schema.get("type") == json_type(value) and "enum" not in schema and "format" not in schema
 
 
 def _holders(shape: Schema, name: str, *, nested: bool = False) -> list[Any]:

@@ -79,7 +79,8 @@ def _missing(path: Path, root: Schema) -> str:
         held = (s.get("items") if isinstance(step, int) else s.get("properties", {}).get(step) for s in shapes)
         schema = next((inner for inner in held if isinstance(inner, dict)), {})
     about = f": {shorten(schema['description'], 160).rstrip('.。')}" if schema.get("description") else ""
-    return f"{field_name(path)} is required and missing ({describe_type(schema, root)}{about})."
+    or_null = " or null" * any(shape.get("type") == "null" for shape in alternatives(schema, root))
+    return f"{field_name(path)} is required and missing ({describe_type(schema, root)}{or_null}{about})."
 
 
 def _not_a_choice(subject: str, given: Any, choices: list[Any]) -> str:

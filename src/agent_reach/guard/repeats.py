@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
@@ -10,13 +12,21 @@ from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.words import split_words
 from agent_reach.state.turns import Streak, Turn, Turns
 
-FAILURES_IN_A_TURN = 2
-RESULTS_IN_A_TURN = 3
-WITHOUT_A_CONVERSATION = 5
+# How often one call may end in each way within a turn, and what the model is told after that.
+_LIMITS = {
+    "result": (3, "has given the same result {count} times. Use that result."),
+    "failure": (2, "has failed {count} times. Change the arguments, or tell the user."),
+    "effect": (1, "has just been made, so it was not repeated. If it is wanted again, ask the user."),
+    "doubt": (1, "may already have happened, so it was not repeated. Tell the user."),
+    "denial": (1, "was denied by a person. Do not try it again."),
+}
+_MOST_FAILURES = 4
+_WITHOUT_A_CONVERSATION = 5
+_MISTAKES = 3
 # A program that never starts a new turn must not lose a tool for good.
-SECONDS_IN_A_TURN = 300.0
+_SECONDS_IN_A_TURN = 300.0
 
-_MAX_STREAKS = 256
+_MAX_STREAKS = 1024
 _POLLING = re.compile(r"\b(?:status|state|poll|progress|task|job|wait)\b|状态|进度|任务", re.IGNORECASE)
 
 
@@ -26,67 +36,87 @@ class Repeats:
         self._window = window
 
     def check(self, call: Call) -> None:
-        owner, name = call.caller.owner, call.tool.name
+        owner, tool = call.caller.owner, call.tool
         turn = self._turns.current(owner)
-        if time.monotonic() < turn.stopped.get(call.tool.key, float("-inf")) + SECONDS_IN_A_TURN:
-            raise Stop(Status.REFUSED, f"{name} is not working now. Stop calling it, and tell the user to try later.")
+        if time.monotonic() < turn.stopped.get(tool.key, float("-inf")) + _SECONDS_IN_A_TURN:
+            raise Stop(Status.REFUSED, f"{tool.name} is not working now. Stop calling it; tell the user to try later.")
         streak = self._streak(owner, turn, call.digest)
-        if streak is not None and streak.count >= _allowed(call.tool, streak, in_turn=bool(owner.conversation)):
-            raise Stop(Status.REFUSED, _refusal(name, streak))
+        if streak is not None and streak.count >= _allowed(tool, streak, in_turn=bool(owner.conversation)):
+            raise Stop(
+                Status.REFUSED, f"This exact call to {tool.name} {_LIMITS[streak.kind][1].format(count=streak.count)}"
+            )
 
-    def note(self, call: Call, outcome: Outcome, *, retries_spent: bool) -> None:
-        owner, succeeded = call.caller.owner, outcome.status is Status.OK
+    @contextmanager
+    def running(self, call: Call) -> Iterator[None]:
+        """While a write runs, its twin in the same conversation is refused."""
+        owner, tool = call.caller.owner, call.tool
+        writing = self._turns.current(owner).writing if owner.conversation and not tool.is_repeatable else set()
+        if call.digest in writing:
+            raise Stop(Status.REFUSED, f"This exact call to {tool.name} is already running.")
+        writing.add(call.digest)
+        try:
+            yield
+        finally:
+            writing.discard(call.digest)
+
+    def note(self, call: Call, outcome: Outcome, *, retries_spent: bool, in_doubt: bool) -> None:
+        owner, tool, succeeded = call.caller.owner, call.tool, outcome.status is Status.OK
         turn = self._turns.current(owner)
-        wrote = succeeded and call.tool.has_side_effects
-        if wrote:  # the world has changed, so other calls may now end otherwise
-            turn.streaks = {call.digest: turn.streaks[call.digest]} if call.digest in turn.streaks else {}
-        if retries_spent and owner.conversation:
-            turn.stopped[call.tool.key] = time.monotonic()
         if succeeded:
-            turn.used[call.tool.name] = None
+            turn.used[tool.name] = None
             turn.has_long_result |= outcome.result_id is not None
+        if succeeded and tool.has_side_effects:
+            _note_change(turn, call.digest)
+        if retries_spent and owner.conversation:
+            turn.stopped[tool.key] = time.monotonic()
+        if not tool.is_repeatable and (succeeded or in_doubt):
+            kind = "effect" if succeeded else "doubt"
+        else:
+            kind = "result" if succeeded else "failure"
         # Failures count together however they are worded, and a result's id is new each time.
-        ending = hash(outcome.text.replace(outcome.result_id or "\0", "")) if succeeded else 0
-        self._extend(owner, turn, call.digest, Streak(ending, time.monotonic(), wrote, succeeded))
+        result = hash(outcome.text.replace(outcome.result_id or "\0", "")) if succeeded else 0
+        self._extend(owner, call.digest, kind, result)
+
+    def note_denied(self, owner: Owner, digest: str) -> None:
+        self._extend(owner, digest, "denial")
 
     def note_rejected(self, owner: Owner, stop: Stop) -> Stop:
         """The same objection, made too often in a turn, becomes a refusal."""
         if stop.status is not Status.INVALID or not owner.conversation:
             return stop
-        streak = self._extend(owner, self._turns.current(owner), stop.text, Streak(0, time.monotonic(), False, False))
-        if streak.count <= RESULTS_IN_A_TURN:
+        if (count := self._extend(owner, stop.text, "failure").count) <= _MISTAKES:
             return stop
-        return Stop(Status.REFUSED, f"{stop.text}\nYou have made this mistake {streak.count} times. Do not repeat it.")
+        return Stop(Status.REFUSED, f"{stop.text}\nYou have made this mistake {count} times. Do not repeat it.")
 
     def _streak(self, owner: Owner, turn: Turn, key: str) -> Streak | None:
         streak = turn.streaks.get(key)
-        lifetime = SECONDS_IN_A_TURN if owner.conversation else self._window
+        lifetime = _SECONDS_IN_A_TURN if owner.conversation else self._window
         return streak if streak is not None and time.monotonic() - streak.since < lifetime else None
 
-    def _extend(self, owner: Owner, turn: Turn, key: str, new: Streak) -> Streak:
+    def _extend(self, owner: Owner, key: str, kind: str, result: int = 0) -> Streak:
+        turn = self._turns.current(owner)
         streak = self._streak(owner, turn, key)
-        if streak is not None and streak.ending == new.ending:
+        if streak is not None and (streak.kind, streak.result) == (kind, result):
             streak.count += 1
             return streak
         if len(turn.streaks) >= _MAX_STREAKS:
             turn.streaks = dict(list(turn.streaks.items())[_MAX_STREAKS // 2 :])
-        turn.streaks[key] = new
-        return new
+        turn.streaks[key] = streak = Streak(kind, result, time.monotonic())
+        return streak
+
+
+def _note_change(turn: Turn, own_digest: str) -> None:
+    """After a write, a read may give something new, and what failed gets one more try."""
+    for key, streak in list(turn.streaks.items()):
+        if streak.kind == "result" and key != own_digest:
+            turn.streaks.pop(key, None)
+        elif streak.kind == "failure":
+            streak.tries = min(streak.count + 1, _MOST_FAILURES)
 
 
 def _allowed(tool: Tool, streak: Streak, *, in_turn: bool) -> float:
-    if streak.succeeded and not streak.wrote and _POLLING.search(" ".join(split_words(tool.name))):
+    if streak.kind == "result" and not tool.has_side_effects and _POLLING.search(" ".join(split_words(tool.name))):
         return float("inf")
-    if not in_turn:
-        return WITHOUT_A_CONVERSATION
-    if streak.wrote and not tool.idempotent:
-        return 1
-    return RESULTS_IN_A_TURN if streak.succeeded else FAILURES_IN_A_TURN
-
-
-def _refusal(name: str, streak: Streak) -> str:
-    if streak.wrote:
-        return f"This exact call to {name} has just run, so it was not repeated. If it is wanted again, ask the user."
-    if streak.succeeded:
-        return f"This exact call to {name} has given the same result {streak.count} times. Use that result."
-    return f"This exact call to {name} has failed {streak.count} times. Change the arguments, or tell the user."
+    if not in_turn and streak.kind != "doubt":
+        return _WITHOUT_A_CONVERSATION
+    return max(_LIMITS[streak.kind][0], streak.tries)

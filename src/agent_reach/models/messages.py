@@ -26,6 +26,7 @@ class Message:
     answers: str | None = None
     awaits: str | None = None
     settles: str | None = None
+    cut_off: bool = False
 
     def dump(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value}

@@ -34,7 +34,8 @@ class OpenAIChat:
         request = {"model": self._model, "messages": list(map(to_chat, messages))} | ({"tools": tools} if tools else {})
         body = await self._loop.arun(self._post(request))
         try:
-            return from_chat(body["choices"][0]["message"], {call.id for message in messages for call in message.calls})
+            choice, taken_ids = body["choices"][0], {call.id for message in messages for call in message.calls}
+            return from_chat(choice["message"], taken_ids, choice.get("finish_reason"))
         except (LookupError, TypeError, AttributeError):
             raise ModelError(f"{self._address} sent no chat completion, but {shorten(str(body), 300)}") from None
 

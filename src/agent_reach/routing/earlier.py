@@ -1,6 +1,6 @@
 """What the earlier turns of a conversation mean for routing this one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from agent_reach.catalog.tokens import compact_json
@@ -14,6 +14,12 @@ _USED = 0.9
 # A request that finds a tool by itself may still lean on the last one, as "and refund it" does.
 _ALWAYS_CARRIED = 0.15
 _NOT_WORTH_LOOKING = 0.1
+
+
+def as_history(given: str | Iterable[Any]) -> History:
+    """The SDK's own message objects are taken too."""
+    messages = [given] if isinstance(given, str) else given
+    return [message if isinstance(message, str | Mapping) else message.model_dump() for message in messages]
 
 
 def turns_in(history: History) -> list[Turn]:

@@ -14,7 +14,7 @@ from agent_reach.catalog.tokens import TokenCounter, shorten
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.routing.budget import Budget
-from agent_reach.routing.earlier import History, carry_over, text_of, turns_in
+from agent_reach.routing.earlier import History, as_history, carry_over, text_of, turns_in
 from agent_reach.routing.packing import MAX_TOOLS, Packer
 from agent_reach.routing.route import Match, Ranking, Route
 from agent_reach.routing.shelf import Shelf, View
@@ -70,12 +70,12 @@ class Router:
             raise ValueError(f"k must be 0 or more, not {k}.")
         return self._rank(_within_limit(query), self._view(context), k).matches
 
-    def route(self, query: str, caller: Caller, history: History | None) -> Route:
+    def route(self, query: str, caller: Caller, history: History | None, *, new_turn: bool = True) -> Route:
         started = time.perf_counter()
         request, view = _within_limit(query), self._view(caller.context)
-        earlier = self._state.turns.begin(caller.owner, request) if caller.owner.conversation else []
+        earlier = self._state.turns.begin(caller.owner, request) if caller.owner.conversation and new_turn else []
         if history is not None:
-            history = [history] if isinstance(history, str) else history
+            history = as_history(history)
             earlier = turns_in(history)
 
         def rank(text: str) -> Ranking:

@@ -16,13 +16,24 @@ _CHOICE_CUE = re.compile(
 )
 _EXAMPLE_CUE = re.compile(rf"(?:{EXAMPLE_CUE})\s*[:,]?\s*", re.I)
 
+_WEAK_CUE = re.compile(r"must be(?! one of)|either|必须|只能|仅|只", re.I)
+_A_CHOICE = re.compile(
+    r"(?:status|state|type|kind|mode|order|sort|by|format|units?|level|direction|method|priority|role|action|side)$",
+    re.I,
+)
+
 _QUOTED = r"""(?:"[^"]+"|'[^']+'|`[^`]+`|“[^”]+”|‘[^’]+’|「[^」]+」)"""
-_BARE = rf"(?:-?[A-Za-z\d_](?:[\w.+#:@-](?<![{HAN}]))*|(?:(?![或等])[{HAN}]){{1,8}})"
+_AND_SO_ON = r"(?<![一二三头特中高低初平相])等(?![座舱级待候奖于])"
+_BARE = rf"(?:-?[A-Za-z\d_](?:[\w.+#:@-](?<![{HAN}]))*|(?:(?!或|{_AND_SO_ON})[{HAN}]){{1,8}})"
 _VALUE = re.compile(rf"\s*(?P<value>{_QUOTED}|{_BARE})(?:\s*\([^()]*\))?")
+_VALUE_WITH_SLASHES = re.compile(rf"\s*(?P<value>{_QUOTED}|{_BARE}(?:/{_BARE})*)(?:\s*\([^()]*\))?")
 _SEPARATOR = re.compile(r"\s*(?:,?\s*(?:or|and)\s+|或者?|[/|、,])")
+_ENDS_VALUE = re.compile(r"\s*(?:$|[,/|]|or )")
 _CLOSED = re.compile(r"\s*(?:$|[,)\]}(]|中?的?(?:之一|一个|一种))")
 _OPEN = re.compile(
-    r"\s*,?\s*(?:等|\.\.\.|…|etc\b|and so on|(?:or|and) (?:any|other|more|an?)\b|或者?(?:其[他它]|任意|自定义))", re.I
+    rf"\s*,?\s*(?:{_AND_SO_ON}|\.\.\.|…|etc\b|and so on"
+    r"|(?:or|and) (?:any|other|more|an?)\b|或者?(?:其[他它]|任意|自定义))",
+    re.I,
 )
 _ANOTHER_REMARK = re.compile(
     r"默认|缺省|不填|不传|留空|必填|选填|可选|为空|(?:defaults?|optional|required|case-\w+)$", re.I
@@ -37,9 +48,9 @@ _DESCRIBING = re.compile(
 _SEVERAL_AT_ONCE = re.compile(r"分隔|隔开|多选|多个|组合|separated|delimited|one or more|combin", re.I)
 
 
-def find_choices(description: str, kind: str, *, in_list: bool = False) -> Schema:
+def find_choices(name: str, description: str, kind: str, *, in_list: bool = False) -> Schema:
     """`enum` or `examples` for a value of JSON type `kind`, which `in_list` is one item of an array."""
-    closed = [values for sentence in firm_sentences(description) for values in _closed_lists(sentence)]
+    closed = [values for sentence in firm_sentences(description) for values in _closed_lists(name, sentence)]
     if (
         len(closed) == 1
         and (in_list or not _SEVERAL_AT_ONCE.search(description))
@@ -55,13 +66,13 @@ def find_choices(description: str, kind: str, *, in_list: bool = False) -> Schem
     return {}
 
 
-def _closed_lists(sentence: str) -> list[list[str]]:
+def _closed_lists(name: str, sentence: str) -> list[list[str]]:
     lists = []
     for cue in _CHOICE_CUE.finditer(sentence):
         values, rest = _read_list(sentence[cue.end() :])
-        describes = cue.group().lower().startswith(("must", "either", "必须", "只能", "仅", "只")) and any(
-            map(_DESCRIBING.fullmatch, values)
-        )
+        # "Must be PNG or JPEG" may describe the value as well as list it.
+        literal = re.match(rf"\s*(?:{_QUOTED}|-?\d)", sentence[cue.end() :]) or _A_CHOICE.search(name)
+        describes = _WEAK_CUE.match(cue.group()) and (not literal or any(map(_DESCRIBING.fullmatch, values)))
         doubtful = describes or is_advice(sentence[: cue.start()]) or any(map(_FORMAT.match, values))
         if len(values) > 1 and not doubtful and _is_whole(rest):
             lists.append(values)
@@ -81,19 +92,28 @@ def _is_whole(rest: str) -> bool:
 
 
 def _read_list(text: str) -> tuple[list[str], str]:
-    """The values at the start of `text`, and what follows them."""
+    """The values at the start of `text`, and what follows them. A slash separates them, unless something else does."""
+    values, rest = _read_values(text, _VALUE_WITH_SLASHES)
+    slashed = ["/" in value for value in values]
+    if len(values) > 1 and all(slashed):
+        return values, rest
+    if len(values) > 1 and any(slashed) and (any(slashed[1:]) or _is_whole(rest)):
+        return [], text
+    return _read_values(text, _VALUE)
+
+
+def _read_values(text: str, value_pattern: re.Pattern[str]) -> tuple[list[str], str]:
     text = text.lstrip("[{(")
     values: list[str] = []
     position = end = 0
     separator, used_others = "", False
-    while match := _VALUE.match(text, position):
+    while match := value_pattern.match(text, position):
         written = match["value"]
         quoted = re.fullmatch(_QUOTED, written) is not None
         value = written[1:-1] if quoted else written.rstrip(".:")
         new_clause = separator == "," and (used_others or (not quoted and has_chinese(value) != has_chinese(values[0])))
-        if new_clause or (
-            not quoted and values and (_ANOTHER_REMARK.match(value) or _OPEN.match(text, end) or _VAGUE.match(value))
-        ):
+        is_remark = _ANOTHER_REMARK.match(value) and not (value == "default" and _ENDS_VALUE.match(text, match.end()))
+        if new_clause or (not quoted and values and (is_remark or _OPEN.match(text, end) or _VAGUE.match(value))):
             break
         values.append(value)
         end = match.end()

@@ -26,9 +26,11 @@ def apply_description(name: str, schema: Schema) -> None:
     items = shape.get("items", {})
     _add_limits(shape, find_limits(name, description, shape["type"], items.get("type", "")), default)
     if shape["type"] != "array":
-        _add_choices(shape, find_choices(description, shape["type"]), [] if default is None else [default], schema)
+        _add_choices(
+            shape, find_choices(name, description, shape["type"]), [] if default is None else [default], schema
+        )
     elif items.get("type") in _SCALARS and not items.keys() & {"enum", "const"}:
-        _add_choices(items, find_choices(description, items["type"], in_list=True), default or [], schema)
+        _add_choices(items, find_choices(name, description, items["type"], in_list=True), default or [], schema)
 
 
 def _add_limits(shape: Schema, limits: Schema, default: Any) -> None:

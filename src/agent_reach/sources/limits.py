@@ -79,6 +79,15 @@ _SPECIAL_VALUE = re.compile(
     rf"|(?:\bor|或者?|\buse|\bpass|\bset to|传|填)\s*({_NUMBER})",
     re.I,
 )
+_OF_THE_RESULT = re.compile(r"返回|显示|每页|\b(?:returns?|shows?|gives?)\b", re.I)
+_COUNT_NAME = re.compile(r"\b(?:limit|count|size|num|max|top|n|k|per|quantity|qty|\w+[^su]s)\b")
+_COUNT_WORDS = re.compile(r"数量|[条个次人件张行]数|多少|几[个条次]|how many|number of", re.I)
+# What may stand before a limit in a later clause: a mere lead-in, or another limit.
+_LEAD_IN = re.compile(
+    r"(?:\s|:|必须|须|需要?|应|可以?|只能|在|为|是|但|且|其|[数取]?值|长度|[数字个条天人次件][量数]|范围|有效|允许|的|每[页次]|[单一]次|返回"
+    r"|\b(?:it|the|an?|this|must|can|may|has|have|to|be|is|are|and|but|with|of|in|value|values|length|integer|number"
+    r"|whole|valid|allowed|accepts|contain|returns?)\b)*+|.*\d\D{0,12}(?:and|but|且|但)\s*"
+)
 _LENGTH_KEYWORDS = {"string": ("minLength", "maxLength"), "array": ("minItems", "maxItems")}
 
 
@@ -88,7 +97,9 @@ def find_limits(name: str, description: str, kind: str, item_kind: str = "") -> 
     subject = " ".join(split_words(name)).lower()
     for clause in firm_clauses(description):
         for bounds, match in _statements(clause):
-            if _measures(kind, item_kind, match, subject, normalise(description)):
+            if _is_about(subject, match, description) and _measures(
+                kind, item_kind, match, subject, normalise(description)
+            ):
                 for keyword, written in bounds.items():
                     found.setdefault(keyword, set()).add(_as_number(written))
     limits = {keyword: numbers.pop() for keyword, numbers in found.items() if len(numbers) == 1}
@@ -123,6 +134,21 @@ def _statements(clause: str) -> Iterator[tuple[dict[str, str], re.Match[str]]]:
             yield {keyword: match["bound"]}, match
 
 
+def _is_about(subject: str, match: re.Match[str], description: str) -> bool:
+    """Whether the statement is about the parameter, and not about what the tool does with it."""
+    before = match.string[: match.start()].lower()
+    if re.search(r"(?:不[能得可以要允许]*|not|not be|never)\s*$", before):
+        return False
+    if _OF_THE_RESULT.search(match.string[: match.end()]) and not _is_a_count(subject, description):
+        return False
+    opens_description = normalise(description).lstrip().startswith(match.string)
+    return opens_description or _LEAD_IN.fullmatch(before.replace(subject, "")) is not None
+
+
+def _is_a_count(subject: str, description: str) -> bool:
+    return bool(_COUNT_NAME.search(subject) or _COUNT_WORDS.search(description))
+
+
 def _measures(kind: str, item_kind: str, match: re.Match[str], subject: str, description: str) -> bool:
     """Whether the number measures this parameter, judging by the unit after it."""
     clause = match.string
@@ -140,10 +166,10 @@ def _measures(kind: str, item_kind: str, match: re.Match[str], subject: str, des
         return not _NOT_A_VALUE.fullmatch(unit) and bool(_COUNTING.fullmatch(unit) or unit in subject.split())
     if not unit:
         return not re.search("长度|length", match.group(), re.I)
-    return _is_own_unit(unit, elsewhere)
+    return _is_own_unit(unit, elsewhere, is_a_count=_is_a_count(subject, description))
 
 
-def _is_own_unit(unit: str, elsewhere: str) -> bool:
+def _is_own_unit(unit: str, elsewhere: str, *, is_a_count: bool) -> bool:
     def mentioned(spellings: str) -> bool:
         return re.search(rf"(?<![a-z'])(?:{spellings})(?![a-z])", elsewhere) is not None
 
@@ -154,7 +180,11 @@ def _is_own_unit(unit: str, elsewhere: str) -> bool:
             return mentioned(own) or unit not in _TOO_OFTEN_SCALED
     if _NOT_A_VALUE.fullmatch(unit):
         return False
-    return bool(_COUNTING.fullmatch(unit)) or unit in ("岁", "度", "星") or unit.removesuffix("s") in elsewhere
+    return (
+        bool(is_a_count and _COUNTING.fullmatch(unit))
+        or unit in ("岁", "度", "星")
+        or unit.removesuffix("s") in elsewhere
+    )
 
 
 def _as_number(written: str) -> float:

@@ -16,6 +16,7 @@ class Record:
     id: str
     tool: str
     fingerprint: str
+    digest: str
     arguments: dict[str, Any]
     caller: Caller
     status: Status
@@ -29,7 +30,10 @@ class Record:
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> "Record":
         return cls(
-            **{key: row[key] for key in ("id", "tool", "fingerprint", "created_at", "expires_at", "decided_by")},
+            **{
+                key: row[key]
+                for key in ("id", "tool", "fingerprint", "digest", "created_at", "expires_at", "decided_by")
+            },
             arguments=json.loads(row["arguments"]),
             caller=Caller(Context(**json.loads(row["context"])), Owner(row["user_id"], row["conversation"])),
             status=Status(row["status"]),

@@ -12,13 +12,13 @@ EARLIER_TURNS = 3
 
 @dataclass(slots=True)
 class Streak:
-    """How many times in a row one call has ended in one way, and when the first of them did."""
+    """How many times in a row one call has ended in one way, since when, and how many `tries` it has earned."""
 
-    ending: int
+    kind: str
+    result: int
     since: float
-    wrote: bool
-    succeeded: bool
     count: int = 1
+    tries: int = 0
 
 
 @dataclass(slots=True)
@@ -29,6 +29,7 @@ class Turn:
     used: dict[str, None] = field(default_factory=dict)
     has_long_result: bool = False
     streaks: dict[str, Streak] = field(default_factory=dict)
+    writing: set[str] = field(default_factory=set)
     stopped: dict[str, float] = field(default_factory=dict)
 
 
