@@ -1,11 +1,12 @@
 """Fits the weights in routing/weights.py, and shows how each does on a set that was left out of the fit.
 
-python benchmarks/fit.py SETS [--encoder NAME]
+python benchmarks/fit.py SETS [--encoder NAME] [--weights LOCAL ENDPOINT]
 """
 
 import argparse
 import random
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,13 @@ from scipy.optimize import minimize
 from sklearn.linear_model import LogisticRegression
 
 from agent_reach import ReachConfig, Tool
+from agent_reach.routing import weights as known_weights
 from agent_reach.routing.encoders.loading import cache_folder, load_encoder
-from agent_reach.routing.entries import Entry, Passage, read_entries
+from agent_reach.routing.entries import Entry, read_entries
 from agent_reach.routing.index import Index, Signals
+from agent_reach.routing.reader import Reader
 from agent_reach.routing.scoring import request_features, tool_features, weigh
 from agent_reach.routing.vectors import VectorCache
-from agent_reach.routing.weights import KEYWORDS, TOKENS
 
 QUERIES_FOR_EACH_VARIANT = 250
 
@@ -37,9 +39,10 @@ class Trial:
 
 def run_trials(data: Set, others: list[Entry], config: ReachConfig) -> list[Trial]:
     """The whole catalogue, and samples of it with and without the gold tools, in the shapes that catalogues take."""
-    encoder = load_encoder(config)
+    reader = Reader(load_encoder(config), cache_folder(config))
+    indexed = partial(Index, by_phrase="phrase" in reader.weights.score)
     entries, bare = (read_set(data, config, parameters=parameters) for parameters in (True, False))
-    passages = {q.text: Passage.of(q.text, encoder and encoder.encode_request(q.text)) for q in data.queries}
+    passages = {passage.text: passage for passage in reader.read([query.text for query in data.queries])}
     generator = random.Random(0)
 
     def trial(variant: str, index: Index, query) -> Trial:
@@ -47,7 +50,7 @@ def run_trials(data: Set, others: list[Entry], config: ReachConfig) -> list[Tria
         gold = np.array([index.tools[at].name in query.gold for at in signals.among])
         return Trial(data.name, variant, signals, gold, len(query.gold))
 
-    whole = Index(list(entries.values()))
+    whole = indexed(list(entries.values()))
     trials = [trial("whole", whole, query) for query in data.queries]
     for seed, (variant, size) in enumerate({"15": 15, "3": 3, "80": 80, "bare": 15, "mixed": 15}.items(), start=1):
         samples = list(data.samples(size, seed))
@@ -57,7 +60,7 @@ def run_trials(data: Set, others: list[Entry], config: ReachConfig) -> list[Tria
                 if variant == "mixed":  # half of the other tools are from the other sets
                     swap = [name not in query.gold and generator.random() < 0.5 for name in names]
                     chosen = [generator.choice(others) if out else own for own, out in zip(chosen, swap, strict=True)]
-                trials.append(trial(variant, Index(chosen), query))
+                trials.append(trial(variant, indexed(chosen), query))
     return trials
 
 
@@ -116,18 +119,17 @@ def fit_all(trials: list[Trial], like):
             }
             tools += [{name: held[place] for name, held in features.items()} for place in range(min(8, len(order)))]
             needed += trial.gold[order][:8].tolist()
-    return type(like)(
-        score, fit_chance(requests, fitting, list(like.fits)), fit_chance(tools, needed, list(like.needed))
-    )
+    fits = fit_chance(requests, fitting, list(like.fits))
+    return like._replace(score=score, fits=fits, needed=fit_chance(tools, needed, list(like.needed)))
 
 
-def report(trials: list[Trial], weights, cutoff: float) -> str:
+def report(trials: list[Trial], weights) -> str:
     def recall(trial: Trial, k: int) -> float:
         return trial.gold[np.argsort(-weigh(trial.signals.measures, weights.score))[:k]].sum() / trial.wanted
 
     def shows_nothing(trial: Trial) -> bool:
         features = request_features(trial.signals, weigh(trial.signals.measures, weights.score))
-        return weigh(features, weights.fits) < np.log(cutoff / (1 - cutoff))
+        return weigh(features, weights.fits) < np.log(weights.cutoff / (1 - weights.cutoff))
 
     whole, small = ([trial for trial in trials if trial.variant == variant] for variant in ("whole", "15"))
     at_1, at_5 = (np.mean([recall(trial, k) for trial in whole]) for k in (1, 5))
@@ -139,22 +141,27 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
     parser.add_argument("--encoder", default=ReachConfig().encoder)
+    parser.add_argument("--weights", nargs="+", default=["DEFAULT"], help="which tables to fit")
     arguments = parser.parse_args()
     config, sets = ReachConfig(encoder=arguments.encoder), read_sets(arguments.sets)
-    like = TOKENS if load_encoder(config) else KEYWORDS
     entries = {data.name: list(read_set(data, config).values())[:200] for data in sets}
     trials = []
     for data in sets:
         trials += run_trials(
             data, [entry for name, own in entries.items() if name != data.name for entry in own], config
         )
+    for name in arguments.weights:
+        fit_and_report(trials, getattr(known_weights, name), sets)
+
+
+def fit_and_report(trials: list[Trial], like, sets: list[Set]) -> None:
     weights = fit_all(trials, like)
     print(weights)
     for data in sets:
         own = [trial for trial in trials if trial.set_name == data.name]
         without = fit_all([trial for trial in trials if trial.set_name != data.name], like)
-        print(f"{data.name}\n  in the fit: {report(own, weights, 0.07)}")
-        print(f"  left out:   {report(own, without, 0.07)}")
+        print(f"{data.name}\n  in the fit: {report(own, weights)}")
+        print(f"  left out:   {report(own, without)}")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,15 @@
-"""Measures routing quality through the public API.
+"""Measures routing quality through the public API."""
 
-python benchmarks/quality.py SETS
-"""
-
-import argparse
-from pathlib import Path
+import random
+from itertools import islice, pairwise
 from statistics import mean
 
-from data import Set, read_sets, recall
+from data import Query, Set, recall
 
 from agent_reach import Reach, ReachConfig, Tool
 
 SAMPLE = 15
+SPLITS = 3
 
 
 def names(items) -> list[str]:
@@ -20,8 +18,10 @@ def names(items) -> list[str]:
 
 def whole_catalogue(data: Set) -> dict[str, float]:
     with Reach(ReachConfig(), [data.folder / "tools.jsonl"]) as reach:
-        ranked = [(query, names(reach.search(query.text))) for query in data.queries]
-        shown = [(query, names(reach.route(query.text).tools)) for query in data.queries]
+        both = [
+            (query, names(reach.search(query.text)), names(reach.route(query.text).tools)) for query in data.queries
+        ]
+    ranked, shown = [(query, found) for query, found, _ in both], [(query, found) for query, _, found in both]
     return {
         "Recall@1": mean(recall(query, found[:1]) for query, found in ranked),
         "Recall@5": mean(recall(query, found) for query, found in ranked),
@@ -31,7 +31,7 @@ def whole_catalogue(data: Set) -> dict[str, float]:
 
 
 def small_catalogues(data: Set) -> dict[str, float]:
-    tools = {tool["name"]: Tool(tool["name"], tool["description"], tool.get("parameters")) for tool in data.tools}
+    tools = tools_of(data)
     saved, lost, silent = [], [], []
     for query, with_gold, without in data.samples(SAMPLE):
         with Reach(tools=[tools[name] for name in with_gold]) as reach:
@@ -47,16 +47,58 @@ def small_catalogues(data: Set) -> dict[str, float]:
     }
 
 
+def learning(data: Set) -> dict[str, float]:
+    """Learn 70% of the requests and try the rest. Then again, with no history for 30% of the tools, and try theirs."""
+    gains, cold_changes = [], []
+    for seed in range(SPLITS):
+        generator = random.Random(seed)
+        queries = generator.sample(data.queries, len(data.queries))
+        split = len(queries) * 7 // 10
+        cold = {tool["name"] for tool in data.tools if generator.random() < 0.3}
+        gains.append(change(data, queries[:split], queries[split:]))
+        warm = [query for query in queries if not query.gold & cold][:split]
+        cold_changes.append(change(data, warm, [query for query in queries if query.gold <= cold]))
+    return {
+        "Learning: change in Recall@5": mean(gains),
+        "Learning: change for tools with no history": mean(cold_changes),
+    }
+
+
+def change(data: Set, learned: list[Query], tried: list[Query]) -> float:
+    with Reach(tools=[data.folder / "tools.jsonl"]) as reach:
+        before = mean(recall(query, names(reach.search(query.text))) for query in tried)
+        for query in learned:
+            for tool in query.gold:
+                reach.learn(query.text, tool)
+        return mean(recall(query, names(reach.search(query.text))) for query in tried) - before
+
+
 def print_table(columns: dict[str, dict[str, float]]) -> None:
-    print("| |", " | ".join(columns), "| mean |\n|" + "---|" * (len(columns) + 2))
+    print("\n| |", " | ".join(columns), "| mean |\n|" + "---|" * (len(columns) + 2))
     for row in next(iter(columns.values())):
         values = [column[row] for column in columns.values()]
         print(f"| {row} |", " | ".join(f"{value:.3f}" for value in [*values, mean(values)]), "|")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sets", type=Path)
-    print_table(
-        {data.name: whole_catalogue(data) | small_catalogues(data) for data in read_sets(parser.parse_args().sets)}
-    )
+def print_all(sets: list[Set]) -> None:
+    print_table({data.name: whole_catalogue(data) | small_catalogues(data) | learning(data) for data in sets})
+    print_calibration(sets)
+
+
+def print_calibration(sets: list[Set]) -> None:
+    """How often a candidate is a gold tool, by its confidence: on samples, half of them with the gold tools removed."""
+    seen = []
+    for data in sets:
+        tools = tools_of(data)
+        for query, *catalogues in islice(data.samples(SAMPLE, seed=99), 0, None, max(1, len(data.queries) // 150)):
+            for catalogue in catalogues:
+                with Reach(tools=[tools[name] for name in catalogue]) as reach:
+                    seen += [(match.confidence, match.name in query.gold) for match in reach.search(query.text)]
+    print("\n| Confidence | Candidates | Needed |\n|---|---|---|")
+    for low, high in pairwise([0, 0.05, 0.2, 0.4, 0.6, 0.8, 1]):
+        needed = [is_gold for confidence, is_gold in seen if low <= confidence < high]
+        print(f"| {low} to {high} | {len(needed):,} | {mean(needed):.2f} |")
+
+
+def tools_of(data: Set) -> dict[str, Tool]:
+    return {tool["name"]: Tool(tool["name"], tool["description"], tool.get("parameters")) for tool in data.tools}

@@ -18,12 +18,14 @@ if TYPE_CHECKING:
     from agent_reach.reach import Reach
     from agent_reach.routing.route import Match, Route
     from agent_reach.sources.register import register
+    from agent_reach.state.example import Example
 
 __all__ = [
     "Agent",
     "ConfigError",
     "Context",
     "DefinitionError",
+    "Example",
     "Match",
     "ModelError",
     "Outcome",
@@ -50,6 +52,7 @@ _HOMES = {
     "reach": ("Reach",),
     "routing.route": ("Match", "Route"),
     "sources.register": ("register",),
+    "state.example": ("Example",),
 }
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any misspelt name

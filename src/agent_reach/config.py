@@ -4,15 +4,22 @@ import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ImportString, SecretStr, ValidationError
-from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from agent_reach.errors import ConfigError, did_you_mean
 
 CONFIG_FILE = "reach.toml"
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+KEYWORDS_ONLY = "keywords"
 
 _PREFIX = "REACH_"
 _NOT_SETTINGS = {"REACH_CONFIG"}
@@ -21,6 +28,10 @@ _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
 _Place = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+
+
+def _as_mode(value: object) -> str:
+    return {"true": "misses", "false": "off"}.get(str(value).lower(), str(value).lower())
 
 
 class ReachConfig(BaseSettings):
@@ -35,8 +46,13 @@ class ReachConfig(BaseSettings):
     max_steps: _Count = 10
 
     encoder: _Place = DEFAULT_ENCODER
+    encoder_prefixes: tuple[str, str] | None = None
+    encoder_base_url: str | None = None
+    encoder_api_key: SecretStr | None = None
     cache_dir: Path | None = None
     router_top_k: _Count = 5
+    router_cutoff: Annotated[float, Field(ge=0, le=1)] | None = None
+    learning: Annotated[Literal["off", "misses", "all"], BeforeValidator(_as_mode)] = "misses"
     context_budget_tokens: _Count = 3000
     token_counter: ImportString[Callable[[str], int]] | None = None
 
@@ -60,6 +76,8 @@ class ReachConfig(BaseSettings):
         _refuse_unknown_variables()
         try:
             super().__init__(**settings)
+        except SettingsError as error:
+            raise ConfigError(f"Bad setting: {error}. A variable gives a list as JSON.") from None
         except ValidationError as error:
             problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
             raise ConfigError(f"Bad setting. {problems}.") from None

@@ -11,7 +11,7 @@ from agent_reach.builtins import built_in_tools
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.options import NamedToolOptions
-from agent_reach.catalog.outcome import Outcome, Stop
+from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.registry import Catalog, default_registry
 from agent_reach.catalog.tokens import count_tokens
 from agent_reach.catalog.tool import Tool
@@ -21,10 +21,12 @@ from agent_reach.execution.shaping import Shaper
 from agent_reach.guard.approvals import Approvals
 from agent_reach.guard.guard import Guard
 from agent_reach.routing.earlier import History
+from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
 from agent_reach.routing.router import Router
 from agent_reach.sources.files import read_tools
 from agent_reach.sources.register import as_tool, origin_of
+from agent_reach.state.example import Example
 from agent_reach.state.state import State
 
 Source = Tool | Callable[..., Any]
@@ -53,6 +55,7 @@ class Reach:
         self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
         self._guard = Guard(config, self._catalog, built_ins, self._state.turns, self._executor.is_down)
         self._approvals = Approvals(self._state, self._guard, config.approval_expiry, self._run)
+        self._learner = Learner(config, self._catalog, self._state)
         built_ins |= built_in_tools(self._router, self._shaper)
         for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
             self.load(source) if isinstance(source, str | os.PathLike) else self.add(source)
@@ -83,9 +86,12 @@ class Reach:
             if call.tool.risk == "high":
                 return await self._approvals.park(call)
             with self._guard.repeats.running(call):
-                return await self._run(call)
+                outcome = await self._run(call)
         except Stop as stop:
             return Outcome(stop.status, stop.text, name=name)
+        if outcome.status is Status.OK and (lesson := self._learner.lesson_in(call)):
+            await asyncio.to_thread(self._learner.remember, lesson)
+        return outcome
 
     async def _run(self, call: Call) -> Outcome:
         ending = await self._executor.run(call)
@@ -119,6 +125,21 @@ class Reach:
     def search(self, query: str, k: int = 5, *, context: Context | None = None) -> list[Match]:
         """The best `k` of the tools that the caller may use, however poor they are."""
         return self._router.search(query, k, Caller.of(context, None).context)
+
+    # Learning
+
+    def learn(self, query: str, tool_name: str, *, context: Context | None = None) -> None:
+        """Remember that this tool serves this request: for everyone, or, given a user's context, as their word."""
+        self._learner.teach(query, tool_name, Caller.of(context, None).owner.user)
+
+    def learned(
+        self, tool_name: str | None = None, *, user: str | None = None, query: str | None = None
+    ) -> list[Example]:
+        return self._learner.learned(tool_name, user, query)
+
+    def forget(self, tool_name: str | None = None, *, user: str | None = None, query: str | None = None) -> int:
+        """Remove the examples that `learned` would list, and return how many they were."""
+        return self._learner.forget(tool_name, user, query)
 
     # Approval
 
@@ -161,6 +182,7 @@ class Reach:
     def close(self) -> None:
         """Stop the background loop and close the state. A state in memory is gone afterwards."""
         self._loop.close()
+        self._router.close()
         self._state.close()
 
     def __enter__(self) -> Self:

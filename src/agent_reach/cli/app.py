@@ -10,13 +10,17 @@ import typer
 
 from agent_reach.cli.call import call
 from agent_reach.cli.chat import chat
+from agent_reach.cli.evaluate import evaluate
+from agent_reach.cli.learning import forget, learn, learned
+from agent_reach.cli.lint import lint
 from agent_reach.cli.output import complain
 from agent_reach.cli.route import route
 from agent_reach.cli.tools import tools
 from agent_reach.errors import ReachError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (route, call, chat, tools):
+app.command("eval")(evaluate)
+for command in (route, call, chat, tools, lint, learn, learned, forget):
     app.command()(command)
 
 

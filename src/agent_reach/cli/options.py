@@ -17,6 +17,8 @@ ToolFiles = Annotated[
     list[Path] | None,
     typer.Option("--tools", "-t", help="A file of tools; repeatable. Otherwise, those in reach.toml."),
 ]
+TopK = Annotated[int | None, typer.Option("--top-k", help="The most tools to route.")]
+Budget = Annotated[int | None, typer.Option("--budget", help="The most tokens for tool definitions.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 User = Annotated[str | None, typer.Option("--user", help="Act for this user.")]
 Scopes = Annotated[list[str] | None, typer.Option("--scope", help="A scope that the user holds; repeatable.")]

@@ -44,5 +44,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     Console().print(table)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def outcome_data(outcome: Outcome) -> dict[str, Any]:
     return {key: getattr(outcome, key) for key in ("name", "arguments", "status", "text", "value", "id")}

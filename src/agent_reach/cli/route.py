@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, opened
+from agent_reach.cli.options import AsJson, Budget, Scopes, StateFile, ToolFiles, TopK, User, context_of, opened
 from agent_reach.cli.output import plain, print_json, print_table, say
 from agent_reach.routing.route import Route
 
@@ -12,8 +12,8 @@ from agent_reach.routing.route import Route
 def route(
     query: Annotated[str, typer.Argument(help="A request, as a user would write it.")],
     tools: ToolFiles = None,
-    top_k: Annotated[int | None, typer.Option(help="The most tools to route.")] = None,
-    budget: Annotated[int | None, typer.Option(help="The most tokens for tool definitions.")] = None,
+    top_k: TopK = None,
+    budget: Budget = None,
     user: User = None,
     scope: Scopes = None,
     state: StateFile = None,
@@ -27,6 +27,7 @@ def route(
             {
                 "query": query,
                 "tools": [tool.name for tool in routed.tools],
+                "confidence": round(routed.confidence, 4),
                 "shrunk": routed.shrunk,
                 "candidates": [{"name": m.name, "confidence": round(m.confidence, 4)} for m in routed.candidates],
                 "tokens": routed.tokens,
@@ -52,6 +53,8 @@ def _print_route(routed: Route) -> None:
     passed_over = [match.name for match in routed.candidates if match.tool not in routed.tools][:3]
     rows += [[plain(cell, "dim") for cell in (name, confidences[name], "no")] for name in passed_over]
     print_table(["Tool", ">Confidence", "Shown"], rows)
+    if all(tool.priority == "core" for tool in routed.tools):
+        say("\nNothing fits, or nothing fits the budget." if routed.confidence > 0.1 else "\nNothing fits.")
     everything = routed.tokens + routed.tokens_saved
     saved = (
         f"{routed.tokens_saved:,} saved ({routed.tokens_saved / everything:.0%})"

@@ -6,7 +6,7 @@ from agent_reach.catalog.tokens import TokenCounter, compact_json, count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import first_sentence, full_definition
 from agent_reach.cli.options import AsJson, ToolFiles, opened
-from agent_reach.cli.output import print_json, print_table, say
+from agent_reach.cli.output import counted, print_json, print_table, say
 
 
 def tools(tools: ToolFiles = None, as_json: AsJson = False) -> None:
@@ -27,7 +27,7 @@ def tools(tools: ToolFiles = None, as_json: AsJson = False) -> None:
         for tool in listed
     ]
     print_table(["Tool", "Risk", ">Tokens", "Description"], rows)
-    say(f"\n{len(listed):,} tool{'s' * (len(listed) != 1)}, {sum(tool['tokens'] for tool in listed):,} tokens.")
+    say(f"\n{counted(len(listed), 'tool')}, {sum(tool['tokens'] for tool in listed):,} tokens.")
 
 
 def _data(tool: Tool, count: TokenCounter) -> dict[str, Any]:

@@ -38,14 +38,14 @@ class Attempts:
         """With `interrupt`, an overdue coroutine is cancelled; without, it is left to finish like a thread."""
         thread = None if is_async else await self._start_thread(work)
         loop = asyncio.get_running_loop()
-        task = loop.create_task(_result_of(work, thread))
         woken = loop.create_future()
 
         def wake(_: object = None) -> None:
             if not woken.done():
                 woken.set_result(None)
 
-        task.add_done_callback(wake)
+        task = loop.create_task(_result_of(work, thread, wake))
+        task.add_done_callback(wake)  # for a task that is cancelled before it starts
         alarm = loop.call_later(seconds, wake)
         try:
             await woken
@@ -54,6 +54,7 @@ class Attempts:
             raise
         finally:
             alarm.cancel()
+            task.remove_done_callback(wake)
         if not task.done():
             self._abandon(task, thread, interrupt=interrupt)
             raise Overdue(f"no answer within {seconds:g} s")
@@ -85,11 +86,13 @@ async def run_inline(work: Callable[[], Any]) -> Any:
     return await _awaited(await on_callers_thread(lambda: _drained(work())))
 
 
-async def _result_of(work: Callable[[], Any], thread: Future[Any] | None) -> Any:
+async def _result_of(work: Callable[[], Any], thread: Future[Any] | None, wake: Callable[[], None]) -> Any:
     try:
         return await _awaited(work() if thread is None else await asyncio.wrap_future(thread))
     except SystemExit as error:  # it would stop the caller's event loop
         raise RuntimeError(f"it raised {error!r}") from error
+    finally:
+        wake()  # a turn of the loop sooner than a callback would
 
 
 async def _awaited(value: Any) -> Any:

@@ -57,4 +57,4 @@ def carry_over(own: Ranking, earlier: list[Turn], view: View, rank: Callable[[st
             chances[match.tool] = max(chances.get(match.tool, 0), weight * match.confidence)
         fits, best = max(fits, weight * then.fits), max((match.confidence for match in then.matches), default=0)
     ordered = sorted(chances.items(), key=lambda item: -item[1])
-    return Ranking([Match(tool.name, chance, tool) for tool, chance in ordered], fits)
+    return own._replace(matches=[Match(tool.name, chance, tool) for tool, chance in ordered], fits=fits)

@@ -23,12 +23,13 @@ class Entry(NamedTuple):
 class Passage(NamedTuple):
     """A request, or one window of a long one."""
 
+    text: str
     terms: list[str]
     encoding: Encoding | None
 
     @classmethod
     def of(cls, text: str, encoding: Encoding | None) -> "Passage":
-        return cls(list(dict.fromkeys(terms(text))), encoding)
+        return cls(text, list(dict.fromkeys(terms(text))), encoding)
 
 
 def read_entries(tools: Iterable[Tool], cache: VectorCache | None) -> dict[Tool, Entry]:

@@ -19,10 +19,15 @@ class Match:
 
 
 class Ranking(NamedTuple):
-    """`fits` is the chance that any tool of the catalogue is needed."""
+    """`fits` is the chance that any tool of the catalogue is needed, and under `cutoff` none is worth showing.
+
+    A `blind` ranking went by keywords where they cannot be trusted.
+    """
 
     matches: list[Match]
     fits: float = 0.0
+    cutoff: float = 0.0
+    blind: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,13 @@ class Route:
     """The tools to show a model for one request.
 
     `tools` are yours, and `shrunk` names those of them that are shown in their one-line form.
+    `confidence` is roughly the chance that any tool is needed.
     `tokens` is the cost of `schemas()`, built-in tools included.
     """
 
     tools: list[Tool]
     candidates: list[Match]
+    confidence: float
     tokens: int
     shrunk: list[str]
     _definitions: list[dict[str, Any]] = field(repr=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from agent_reach.routing.index import Signals
 from agent_reach.routing.weights import Weights
@@ -23,11 +23,13 @@ class Verdict(NamedTuple):
     fits: float
 
 
-def judge(signals: Signals, weights: Weights) -> Verdict:
-    scores = weigh(signals.measures, weights.score)
+def judge(signals: Signals, weights: Weights, learned: ArrayLike, doubts: ArrayLike) -> Verdict:
+    """`learned` points add to a score. `doubts` take from it, but cannot make a request fit less."""
+    scores = weigh(signals.measures, weights.score) + learned
+    fits = _chance(weigh(request_features(signals, scores), weights.fits))
+    scores -= doubts
     order = np.argsort(-scores, kind="stable")
     needed = _chance(weigh(tool_features(signals, scores[order]), weights.needed))
-    fits = _chance(weigh(request_features(signals, scores), weights.fits))
     return Verdict([signals.among[at] for at in order.tolist()], needed.tolist(), float(fits))
 
 

@@ -30,6 +30,7 @@ class View:
 
     def __init__(self, shelf: Shelf, context: Context, is_down: Callable[[Tool], bool]) -> None:
         self.shelf = shelf
+        self.user = None if context.user in (None, "") else str(context.user)
         self.hidden: set[Tool] = set()
         for family in shelf.conditional:
             self.hidden |= set(family) - {preferred(family, context, is_down)}

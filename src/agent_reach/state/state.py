@@ -19,8 +19,14 @@ class State:
             raise ConfigError(f"state must be the path of a SQLite file, not a {location.partition(':')[0]} URL.")
         self.path = None if location in (None, "", ":memory:") else Path(str(location)).expanduser().resolve()
         self.turns = Turns()
+        self.lessons = 0  # how often this process has changed what is learned
         self._stores: Stores | None = None
         self._lock = threading.Lock()
+
+    @property
+    def exists(self) -> bool:
+        """Whether there is anything to read. Reading alone should not create a state."""
+        return self._stores is not None or (self.path is not None and self.path.exists())
 
     @property
     def stores(self) -> "Stores":

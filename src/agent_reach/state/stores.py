@@ -4,6 +4,7 @@ from pathlib import Path
 
 from agent_reach.state.calls import Calls
 from agent_reach.state.database import Database
+from agent_reach.state.examples import Examples
 from agent_reach.state.messages import Messages
 from agent_reach.state.results import Results
 from agent_reach.state.runners import Runners
@@ -14,6 +15,7 @@ class Stores:
         self._database = Database(path)
         self._runners = Runners(path)
         self.calls = Calls(self._database, self._runners)
+        self.examples = Examples(self._database)
         self.messages = Messages(self._database)
         self.results = Results(self._database)
 

@@ -1,8 +1,8 @@
 """The state's tables as they are today. A change here needs a migration, and a test checks that it has one."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
 
-REVISION = "0001"
+REVISION = "0002"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -55,4 +55,19 @@ results = Table(
     Column("conversation", Text, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("body", Text, nullable=False),
+)
+
+examples = Table(
+    "reach_examples",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("tool", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("query", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("encoder", Text),
+    Column("vector", LargeBinary),
+    Index("reach_examples_by_tool", "tool", "user_id", "source"),
+    Index("reach_examples_by_user", "user_id", "source"),
 )

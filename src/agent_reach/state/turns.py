@@ -23,9 +23,16 @@ class Streak:
 
 @dataclass(slots=True)
 class Turn:
-    """One request, and the calls made to answer it. `stopped` holds when each tool's retries were spent."""
+    """One request, and the calls made to answer it.
+
+    Tools were `shown` at first, `carried` over from earlier turns, or `found` later. `stopped` holds
+    when each tool's retries were spent.
+    """
 
     request: str = ""
+    shown: set[str] = field(default_factory=set)
+    carried: set[str] = field(default_factory=set)
+    found: set[str] = field(default_factory=set)
     used: dict[str, None] = field(default_factory=dict)
     has_long_result: bool = False
     streaks: dict[str, Streak] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """Turns a BERT-family checkpoint into an int8 CTranslate2 model, with NumPy alone."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,28 @@ from numpy.typing import NDArray
 Weights = dict[str, NDArray[np.float32]]
 
 _ROBERTA_TYPES = ("roberta", "xlm-roberta", "camembert")
+_DISTILBERT_SETTINGS = {"n_layers": "num_hidden_layers", "n_heads": "num_attention_heads", "activation": "hidden_act"}
+_OTHER_NAMES = {
+    r"^(?:bert|roberta|distilbert)\.": "",
+    r"\.gamma$": ".weight",
+    r"\.beta$": ".bias",
+    r"^transformer\.": "encoder.",
+    "q_lin": "self.query",
+    "k_lin": "self.key",
+    "v_lin": "self.value",
+    "out_lin": "output.dense",
+    "sa_layer_norm": "attention.output.LayerNorm",
+    r"ffn\.lin1": "intermediate.dense",
+    r"ffn\.lin2": "output.dense",
+    "output_layer_norm": "output.LayerNorm",
+}
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
 def convert(source: Path, target: Path) -> None:
     """Read `config.json` and `model.safetensors` in `source`; write the model into `target`."""
     config = json.loads((source / "config.json").read_bytes())
+    config |= {ours: config[theirs] for theirs, ours in _DISTILBERT_SETTINGS.items() if theirs in config}
     _check_architecture(config)
     weights = _read_weights(source / "model.safetensors")
 
@@ -46,8 +63,8 @@ def convert(source: Path, target: Path) -> None:
 
 def _check_architecture(config: dict[str, Any]) -> None:
     kind = config.get("model_type")
-    if kind not in ("bert", *_ROBERTA_TYPES):
-        raise ValueError(f"its architecture is {kind!r}; only BERT and RoBERTa models can be run")
+    if kind not in ("bert", "distilbert", *_ROBERTA_TYPES):
+        raise ValueError(f"its architecture is {kind!r}; only BERT, DistilBERT and (XLM-)RoBERTa models can be run")
     if config.get("hidden_act") != "gelu" or config.get("position_embedding_type", "absolute") != "absolute":
         raise ValueError("only models with GELU and absolute positions can be run")
 
@@ -61,8 +78,9 @@ def _read_weights(path: Path) -> Weights:
             values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]])
         else:
             continue
-        bare_name = name.removeprefix("bert.").removeprefix("roberta.")
-        weights[bare_name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
+        for theirs, ours in _OTHER_NAMES.items():
+            name = re.sub(theirs, ours, name)
+        weights[name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
     return weights
 
 
@@ -71,7 +89,8 @@ def _fill_embeddings(encoder: Any, weights: Weights, config: dict[str, Any]) -> 
     first_position = config["pad_token_id"] + 1 if config["model_type"] in _ROBERTA_TYPES else 0
     encoder.scale_embeddings = False
     encoder.embeddings[0].weight = weights["embeddings.word_embeddings.weight"]
-    encoder.embeddings[1].weight = weights["embeddings.token_type_embeddings.weight"]
+    no_types = np.zeros_like(weights["embeddings.word_embeddings.weight"][:2])  # DistilBERT has none
+    encoder.embeddings[1].weight = weights.get("embeddings.token_type_embeddings.weight", no_types)
     encoder.position_encodings.encodings = weights["embeddings.position_embeddings.weight"][first_position:]
     _fill_norm(encoder.layernorm_embedding, weights, "embeddings.LayerNorm")
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from agent_reach.routing.encoders.recipe import Recipe
+
 # Raise this when the same checkpoint would be converted differently.
-_CONVERSION = 1
-_COPIED = ("tokenizer.json", "config.json")
+_CONVERSION = 2
+_NEEDED = ("model.safetensors", "tokenizer.json", "config.json")
 
 
 def prepared_model(name: str, cache: Path) -> Path:
@@ -27,7 +29,7 @@ def prepared_model(name: str, cache: Path) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{target}.lock"):
             if not target.is_dir():
-                _prepare(folder if is_local else _download(name), target)
+                _prepare(folder if is_local else _download(name), name, target)
     return target
 
 
@@ -39,19 +41,23 @@ def _stamp(folder: Path) -> object:
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    wanted = ["*.json", "model.safetensors"]
+    wanted = ["*.json", "model.safetensors", "*_Dense/model.safetensors"]
     # The Hub's client reads HF_ENDPOINT only when it is imported, which a program may have done before setting it.
     return Path(snapshot_download(name, allow_patterns=wanted, endpoint=os.environ.get("HF_ENDPOINT") or None))
 
 
-def _prepare(source: Path, target: Path) -> None:
+def _prepare(source: Path, name: str, target: Path) -> None:
     from agent_reach.routing.encoders.convert import convert
 
-    if missing := [name for name in ("model.safetensors", *_COPIED) if not (source / name).is_file()]:
+    if missing := [file for file in _NEEDED if not (source / file).is_file()]:
         raise FileNotFoundError(f"it has no {' or '.join(missing)}")
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         building = Path(scratch, "model")
         building.mkdir()
         convert(source, building)
         shutil.copyfile(source / "tokenizer.json", building / "tokenizer.json")
+        recipe = Recipe.of(source, name)
+        recipe.save(building)
+        for number, (layer, _) in enumerate(recipe.dense):
+            shutil.copyfile(source / layer / "model.safetensors", building / f"dense-{number}.safetensors")
         building.rename(target)  # so that nobody ever sees half a model

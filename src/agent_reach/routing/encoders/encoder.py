@@ -1,17 +1,43 @@
 """What routing needs of an encoder."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int32]
+Kind = Literal["default", "local", "endpoint"]
+
+# Many encoders put all texts in one corner of their space. The mean of these, which have nothing else
+# in common, finds the corner, and taking it away makes cosines comparable between encoders.
+UNRELATED_TEXTS = (
+    "The river froze early that year.",
+    "Compile the module and link it.",
+    "How many moons does it have?",
+    "Stir in the flour, then bake.",
+    "The court dismissed the appeal.",
+    "Please raise my credit limit.",
+    "She scored twice after half-time.",
+    "Take one tablet with water.",
+    "Returns a list of matching records.",
+    "A sonata for cello and piano",
+    "Which platform is the train on?",
+    "The committee meets on Tuesdays.",
+    "Replace the rear brake pads.",
+    "My cat sleeps all afternoon.",
+    "solve for the unknown angle",
+    "Two bedrooms and a small garden",
+    "今年的茶叶收成不错。",
+    "请把合同扫描后存档。",
+    "这部小说的结局是什么？",
+    "电池充满需要两个小时。",
+)
 
 
 class Encoding(NamedTuple):
-    """One text: a unit vector for the whole, and an id and a unit vector for each of its tokens."""
+    """One text: a unit vector for the whole and, where the encoder gives them, an id and one for each token."""
 
     pooled: Floats
     ids: Integers
@@ -19,17 +45,23 @@ class Encoding(NamedTuple):
 
 
 class Encoder(Protocol):
-    @property
-    def identity(self) -> str:
-        """Differs between any two encoders whose vectors may differ."""
+    """`identity` differs between any two encoders whose vectors may differ. Encoding may raise `EncoderDown`."""
+
+    identity: str
+    kind: Kind
+
+    def fits(self, text: str, *, whole_request: bool = False) -> bool:
+        """Whether `text` is short enough to be one window, or to be read in one pass as a whole request."""
 
     def encode_tools(self, texts: Sequence[str]) -> list[Encoding]: ...
 
-    def encode_request(self, text: str) -> Encoding: ...
+    def encode_requests(self, texts: Sequence[str]) -> list[Encoding]: ...
+
+    def close(self) -> None: ...
 
 
-class EncoderUnavailable(Exception):
-    """Says why the encoder cannot be used, and what to do about it."""
+class EncoderDown(Exception):
+    """The encoder cannot be used now, but may come back."""
 
 
 def unit(vectors: Floats) -> Floats:

@@ -3,50 +3,103 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import ctranslate2
 import numpy as np
+from safetensors.numpy import load_file
 from tokenizers import Tokenizer
 
-from agent_reach.routing.encoders.encoder import Encoding, Floats, unit
+from agent_reach.routing.encoders.encoder import UNRELATED_TEXTS, Encoding, Floats, Kind, unit
+from agent_reach.routing.encoders.recipe import Recipe
 
 WINDOW = 128
+# A request is best read whole, and models cope with somewhat more than they were trained on.
+WHOLE_REQUEST = 256
 
+# The default model is known by its weights, so that a copy in a folder is known too.
+_DEFAULT_CHECKPOINT = "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b"
 _WORKERS = min(4, os.cpu_count() or 1)
 _BATCH = 8
 # Every token's vector leans towards its sentence's. Taking some of that away leaves what is the token's own.
-_SENTENCE_SHARE = 0.5
+_SENTENCE_SHARE = np.float32(0.5)
 
 
 class LocalEncoder:
-    def __init__(self, folder: Path) -> None:
-        self.identity = folder.name
+    def __init__(self, folder: Path, prefixes: tuple[str, str] | None) -> None:
+        recipe = Recipe.load(folder)
+        self._recipe = recipe = replace(recipe, prefixes=prefixes or recipe.prefixes)
+        self.identity = repr(recipe)
+        self.kind: Kind = "default" if recipe.checkpoint == _DEFAULT_CHECKPOINT else "local"
         self._folder = folder
+        self._window = min(WINDOW, recipe.window)
+        self._whole_request = min(WHOLE_REQUEST, 2 * recipe.window, recipe.positions)
         self._tokenize = _load_tokenizer(folder / "tokenizer.json")
+        self._dense = [
+            (load_file(folder / f"dense-{at}.safetensors"), tanh) for at, (_, tanh) in enumerate(recipe.dense)
+        ]
         self._models: dict[int, Any] = {}
+        self._pooled_centre = self._token_centre = np.zeros(1, np.float32)
         self._model()
+        if self.kind != "default":
+            states = self._states([self._ids(recipe.prefixes[1] + text, self._window) for text in UNRELATED_TEXTS])
+            self._pooled_centre = np.mean([self._pooled(each) for each in states], axis=0)
+            self._token_centre = np.concatenate([each[1:-1] for each in states]).mean(axis=0)
+
+    def fits(self, text: str, *, whole_request: bool = False) -> bool:
+        limit = self._whole_request if whole_request else self._window
+        return len(self._tokenize(self._recipe.prefixes[0] + text)) <= limit
 
     def encode_tools(self, texts: Sequence[str]) -> list[Encoding]:
-        rows = [self._ids(text) for text in texts]
+        return self._encode(texts, self._recipe.prefixes[1], self._window)
+
+    def encode_requests(self, texts: Sequence[str]) -> list[Encoding]:
+        return self._encode(texts, self._recipe.prefixes[0], self._whole_request)
+
+    def close(self) -> None:
+        """The model is shared, and stays loaded."""
+
+    def _encode(self, texts: Sequence[str], prefix: str, window: int) -> list[Encoding]:
+        rows = [self._ids(prefix + text, window) for text in texts]
+        opening = len(self._ids(prefix.strip(), window)) - 1 if prefix else 1
+        return [self._encoding(ids, states, opening) for ids, states in zip(rows, self._states(rows), strict=True)]
+
+    def _ids(self, text: str, window: int) -> list[int]:
+        text = text[: window * 20]
+        ids = self._tokenize(text.lower() if self._recipe.lower_case else text)
+        return ids if len(ids) <= window else [*ids[: window - 1], ids[-1]]
+
+    def _states(self, rows: list[list[int]]) -> list[Floats]:
+        if len(rows) == 1:
+            return self._forward(rows)
         order = sorted(range(len(rows)), key=lambda index: len(rows[index]))  # like lengths need little padding
         batches = [[rows[index] for index in order[at : at + _BATCH]] for at in range(0, len(order), _BATCH)]
         with ThreadPoolExecutor(_WORKERS) as pool:
-            encodings = [encoding for batch in pool.map(self._forward, batches) for encoding in batch]
-        return [encodings[index] for index in np.argsort(order)]
+            states = [each for batch in pool.map(self._forward, batches) for each in batch]
+        return [states[index] for index in np.argsort(order)]
 
-    def encode_request(self, text: str) -> Encoding:
-        return self._forward([self._ids(text, 256)])[0]
-
-    def _ids(self, text: str, window: int = WINDOW) -> list[int]:
-        ids = self._tokenize(text[: window * 20])
-        return ids if len(ids) <= window else [*ids[: window - 1], ids[-1]]
-
-    def _forward(self, rows: list[list[int]]) -> list[Encoding]:
+    def _forward(self, rows: list[list[int]]) -> list[Floats]:
         hidden = np.asarray(self._model().forward_batch(rows).last_hidden_state)
-        return [_encoding(ids, states[: len(ids)]) for ids, states in zip(rows, hidden, strict=True)]
+        return [states[: len(ids)] for ids, states in zip(rows, hidden, strict=True)]
+
+    def _encoding(self, ids: list[int], states: Floats, opening: int) -> Encoding:
+        own = slice(opening, -1) if len(ids) > opening + 1 else slice(0, 1)  # without the prefix and special tokens
+        tokens = states[own] - self._token_centre
+        tokens -= _SENTENCE_SHARE * tokens.mean(axis=0)
+        return Encoding(unit(self._pooled(states) - self._pooled_centre), np.array(ids[own], np.int32), unit(tokens))
+
+    def _pooled(self, states: Floats) -> Floats:
+        pooling = self._recipe.pooling
+        pooled: Floats = (
+            states[0] if pooling == "cls" else states.max(axis=0) if pooling == "max" else states.mean(axis=0)
+        )
+        for layer, tanh in self._dense:
+            pooled = (layer["linear.weight"] @ pooled + layer.get("linear.bias", 0)).astype(np.float32)
+            pooled = np.tanh(pooled) if tanh else pooled
+        return unit(pooled)
 
     def _model(self) -> Any:
         # A fork has none of the model's threads. It loads its own, and keeps the old, which would hang if freed.
@@ -56,15 +109,9 @@ class LocalEncoder:
 
 
 @lru_cache(maxsize=4)
-def load_local(folder: Path) -> LocalEncoder:
+def load_local(folder: Path, prefixes: tuple[str, str] | None) -> LocalEncoder:
     """A model never changes and takes a second to load, so every `Reach` in the process shares it."""
-    return LocalEncoder(folder)
-
-
-def _encoding(ids: list[int], states: Floats) -> Encoding:
-    inner = slice(1, -1) if len(ids) > 2 else slice(0, 1)  # without the two special tokens, unless they are all
-    tokens = states[inner] - np.float32(_SENTENCE_SHARE) * states[inner].mean(axis=0)
-    return Encoding(unit(states.mean(axis=0)), np.array(ids[inner], np.int32), unit(tokens))
+    return LocalEncoder(folder, prefixes)
 
 
 def _load_tokenizer(path: Path) -> Callable[[str], list[int]]:

@@ -1,0 +1,62 @@
+"""`reach learn`, `reach learned` and `reach forget`."""
+
+from typing import Annotated
+
+import typer
+
+from agent_reach.catalog.tokens import shorten
+from agent_reach.cli.options import AsJson, StateFile, ToolFiles, opened
+from agent_reach.cli.output import counted, print_json, print_table, say
+from agent_reach.errors import ConfigError
+
+_OfTool = Annotated[str | None, typer.Argument(help="Only this tool's examples.")]
+_OfUser = Annotated[str | None, typer.Option("--user", help="Only this user's examples.")]
+
+
+def learn(
+    query: Annotated[str, typer.Argument(help="A request.")],
+    tool: Annotated[str, typer.Argument(help="The tool that serves it.")],
+    tools: ToolFiles = None,
+    state: StateFile = None,
+) -> None:
+    """Teach the router that a tool serves a request."""
+    with opened(tools, state=state) as reach:
+        if reach.config.learning == "off":
+            raise ConfigError('Nothing was learned, because the setting learning is "off".')
+        reach.learn(query, tool)
+    say("Learned.")
+
+
+def learned(
+    tool: _OfTool = None,
+    user: _OfUser = None,
+    tools: ToolFiles = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List what the router has learned."""
+    with opened(tools, state=state) as reach:
+        examples = reach.learned(tool, user=user)
+    if as_json:
+        print_json(examples)
+    elif examples:
+        rows = [[each.tool, shorten(each.query, 100), each.source, each.user or ""] for each in examples]
+        print_table(["Tool", "Request", "From", "User"], rows)
+    else:
+        say("Nothing has been learned.")
+
+
+def forget(
+    tool: _OfTool = None,
+    user: _OfUser = None,
+    query: Annotated[str | None, typer.Option(help="Only this request.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Forget everything.")] = False,
+    tools: ToolFiles = None,
+    state: StateFile = None,
+) -> None:
+    """Remove learned examples."""
+    if everything == any(given is not None for given in (tool, user, query)):
+        raise ConfigError("Say what to forget: a tool, --user or --query; or else --all.")
+    with opened(tools, state=state) as reach:
+        count = reach.forget(tool, user=user, query=query)
+    say(f"Forgot {counted(count, 'example')}.")

@@ -1,0 +1,133 @@
+"""Reads labelled requests from JSON Lines, JSON or CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from agent_reach.catalog.tool import Tool
+from agent_reach.errors import DefinitionError, did_you_mean
+from agent_reach.sources.documents import json_documents, read_text
+
+_COLUMNS = {
+    "query": r"query|queries|requests?|questions?|text|prompt|请求|问题|查询",
+    "tools": r"(?:expected|gold|correct)?tool(?:name)?s?|expected|gold|工具|工具名",
+    "offered": r"offered",
+}
+_DELIMITERS = ",;\t|"
+_BETWEEN_TOOLS = re.compile(r"[,;|，；、\n]")
+_NO_TOOL = re.compile(r"none|null|n/a|-|—|无", re.IGNORECASE)
+_WANTED = 'a request under "query" and its tools under "tools"'
+
+_Rows = Iterator[tuple[str, dict[str, Any]]]
+
+
+class Query(NamedTuple):
+    """No `tools` means that none fits: of those `offered`, if that is given, else of the whole catalogue."""
+
+    text: str
+    tools: tuple[str, ...]
+    offered: tuple[str, ...] = ()
+
+
+def read_queries(path: Path, catalog: Mapping[str, Tool]) -> list[Query]:
+    readers = {".jsonl": _json_rows, ".ndjson": _json_rows, ".json": _json_rows, ".csv": _csv_rows, ".tsv": _csv_rows}
+    try:
+        if (read := readers.get(path.suffix.lower())) is None:
+            raise DefinitionError(f"a file of requests ends in {', '.join(readers)}.")
+        names = _Names(catalog)
+        queries = [_query(place, row, names) for place, row in read(read_text(path))]
+    except DefinitionError as error:
+        raise DefinitionError(f"{path}: {error}") from None
+    if not queries:
+        raise DefinitionError(f"{path} holds no requests.")
+    return queries
+
+
+class _Names:
+    """Finds the tools that a cell names, whatever the letter case and whatever stands between them."""
+
+    def __init__(self, catalog: Mapping[str, Tool]) -> None:
+        self._catalog = catalog
+        self._folded: dict[str, list[str]] = {}
+        for name in catalog:
+            self._folded.setdefault(name.casefold(), []).append(name)
+
+    def read(self, cell: Any) -> tuple[str, ...]:
+        if isinstance(cell, list):
+            return tuple(dict.fromkeys(name for item in cell for name in self.read(item)))
+        text = "" if cell is None else str(cell).strip()
+        if text in self._catalog:
+            return (self._catalog[text].name,)
+        if len(alike := self._folded.get(text.casefold(), [])) == 1:
+            return (alike[0],)
+        if not text or _NO_TOOL.fullmatch(text):
+            return ()
+        parts = _BETWEEN_TOOLS.split(text.strip("[]\"'"))
+        parts = text.split() if parts == [text] and all(map(self._folded.get, text.casefold().split())) else parts
+        if parts == [text]:
+            raise DefinitionError(f"there is no tool named {text[:80]!r}.{did_you_mean(text, self._catalog)}")
+        return self.read(parts)
+
+
+def _query(place: str, row: dict[str, Any], names: _Names) -> Query:
+    try:
+        if not isinstance(row.get("query"), str) or "tools" not in row:
+            raise DefinitionError(f"it needs {_WANTED}. An empty list says that no tool fits.")
+        tools = names.read(row["tools"])
+        if tools and not row["query"].strip():
+            raise DefinitionError("it has tools but no request.")
+        return Query(row["query"].strip(), tools, () if tools else names.read(row.get("offered")))
+    except DefinitionError as error:
+        raise DefinitionError(f"{place}: {error}") from None
+
+
+def _json_rows(text: str) -> _Rows:
+    for line, document in json_documents(text):
+        listed = isinstance(document, list)
+        for number, row in enumerate(document if listed else [document], start=1):
+            fields = row if isinstance(row, dict) else {}
+            columns = _columns(list(fields))
+            values = list(fields.values())
+            yield f"item {number}" if listed else f"line {line}", {name: values[at] for name, at in columns.items()}
+
+
+def _csv_rows(text: str) -> _Rows:
+    """The header is the first row that names both columns, and its separator is the file's."""
+    lines = io.StringIO(text).readlines()
+    for above, line in enumerate(lines[:50]):
+        for delimiter in _DELIMITERS:
+            header = [cell.strip('" ') for cell in line.split(delimiter)]
+            if {"query", "tools"} <= _columns(header).keys():
+                return _csv_body(lines[above + 1 :], delimiter, header, above + 1)
+    raise DefinitionError(f"it has no header row. It needs {_WANTED}.")
+
+
+def _csv_body(lines: list[str], delimiter: str, header: list[str], above: int) -> _Rows:
+    columns = _columns(header)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            place, cells = f"line {above + reader.line_num}", [cell.strip() for cell in row]
+            if any(cells[len(header) :]):
+                raise DefinitionError(
+                    f"{place}: it has more cells than the header. Quote a cell that holds {delimiter!r}."
+                )
+            if len(cells) <= columns["tools"] and any(cells):
+                raise DefinitionError(f"{place}: it has no cell for tools. Leave one empty if no tool fits.")
+            if any(cells) and _columns(cells) != columns:
+                yield place, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
+    except csv.Error as error:
+        raise DefinitionError(f"line {above + reader.line_num}: check its quotes ({error}).") from None
+
+
+def _columns(header: list[str]) -> dict[str, int]:
+    """Where each column stands. One under its own name wins over one under another."""
+    spelt = ["".join(filter(str.isalnum, cell)).casefold() for cell in header]
+    columns = {}
+    for name, pattern in _COLUMNS.items():
+        if places := [at for at, cell in enumerate(spelt) if re.fullmatch(pattern, cell)]:
+            columns[name] = spelt.index(name) if name in spelt else places[0]
+    return columns

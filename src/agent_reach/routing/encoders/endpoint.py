@@ -1,0 +1,72 @@
+"""Gets vectors from an OpenAI-compatible embeddings endpoint."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import openai
+
+from agent_reach.catalog.tokens import count_tokens, fitting_length
+from agent_reach.config import ReachConfig
+from agent_reach.routing.encoders.encoder import UNRELATED_TEXTS, EncoderDown, Encoding, Floats, Kind, unit
+
+WINDOW = 256
+
+_BATCH = 10  # the most that every known server takes
+_SECONDS = 20
+
+
+class EndpointEncoder:
+    kind: Kind = "endpoint"
+
+    def __init__(self, model: str, config: ReachConfig) -> None:
+        if config.encoder_base_url:  # another server, which must not be sent the chat model's key
+            base_url, secret, usual_key = config.encoder_base_url, config.encoder_api_key, None
+        else:
+            base_url = config.base_url or os.environ.get("OPENAI_BASE_URL", "")
+            secret, usual_key = config.encoder_api_key or config.api_key, os.environ.get("OPENAI_API_KEY")
+        key = secret.get_secret_value() if secret else usual_key
+        if not key and not base_url:
+            raise ValueError("there is no API key in encoder_api_key or OPENAI_API_KEY, and no encoder_base_url")
+        self._client = openai.OpenAI(base_url=base_url or None, api_key=key or "none", timeout=_SECONDS, max_retries=1)
+        self._model = model
+        self._prefixes = config.encoder_prefixes or ("", "")
+        self.identity = repr((model, self._client.base_url.host, self._client.base_url.path, self._prefixes))
+
+    def fits(self, text: str, *, whole_request: bool = False) -> bool:
+        return count_tokens(text) <= WINDOW
+
+    def encode_tools(self, texts: Sequence[str]) -> list[Encoding]:
+        return self._encode(texts, self._prefixes[1])
+
+    def encode_requests(self, texts: Sequence[str]) -> list[Encoding]:
+        return self._encode(texts, self._prefixes[0])
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _encode(self, texts: Sequence[str], prefix: str) -> list[Encoding]:
+        vectors = unit(self._vectors(texts, prefix) - self._centre)
+        no_ids, no_tokens = np.zeros(0, np.int32), np.zeros((0, vectors.shape[1]), np.float32)
+        return [Encoding(vector, no_ids, no_tokens) for vector in vectors]
+
+    @cached_property
+    def _centre(self) -> Floats:
+        centre: Floats = self._vectors(UNRELATED_TEXTS, self._prefixes[1]).mean(axis=0)
+        return centre
+
+    def _vectors(self, texts: Sequence[str], prefix: str) -> Floats:
+        inputs = [prefix + (text[: fitting_length(text, WINDOW, count_tokens)].strip() or ".") for text in texts]
+        try:
+            rows = [row for at in range(0, len(inputs), _BATCH) for row in self._post(inputs[at : at + _BATCH])]
+            vectors = np.array(rows, np.float32)
+        except (openai.OpenAIError, AttributeError, TypeError, ValueError) as error:
+            raise EncoderDown(f"{self._client.base_url.host} gave no embeddings ({error})") from error
+        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
+            raise EncoderDown(f"{self._client.base_url.host} did not give one vector for each text")
+        return unit(vectors)
+
+    def _post(self, inputs: list[str]) -> list[list[float]]:
+        answer = self._client.embeddings.create(model=self._model, input=inputs, encoding_format="float")
+        return [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]

@@ -1,0 +1,71 @@
+"""Decides what is learned: what the owner teaches, and what a successful call shows."""
+
+import logging
+
+from agent_reach.catalog.call import Call
+from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.registry import Catalog
+from agent_reach.config import ReachConfig
+from agent_reach.errors import DefinitionError, StateError, did_you_mean
+from agent_reach.state.example import Example, Source
+from agent_reach.state.state import State
+
+log = logging.getLogger("agent_reach.routing")
+
+MAX_CHARACTERS = 2000
+
+
+class Learner:
+    def __init__(self, config: ReachConfig, catalog: Catalog, state: State) -> None:
+        self._mode = config.learning
+        self._catalog = catalog
+        self._state = state
+
+    def teach(self, query: str, tool_name: str, user: str) -> None:
+        if tool_name not in self._catalog:
+            raise DefinitionError(f"There is no tool named {tool_name!r}.{did_you_mean(tool_name, self._catalog)}")
+        if not 0 < len(query.strip()) <= MAX_CHARACTERS:
+            raise DefinitionError(f"A request to learn from has 1 to {MAX_CHARACTERS:,} characters.")
+        if self._mode != "off":
+            self._add(_example(query, self._catalog[tool_name].name, user, "taught"))
+
+    def lesson_in(self, call: Call) -> Example | None:
+        """What a call that succeeded teaches, if anything. A follow-up means nothing without the turns before it."""
+        owner, name = call.caller.owner, call.tool.name
+        if self._mode == "off" or not owner.conversation or name not in self._catalog:
+            return None
+        turn = self._state.turns.current(owner)
+        if name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
+            return None
+        if name in turn.found and name not in turn.shown:
+            return _example(turn.request, name, owner.user, "miss")
+        return _example(turn.request, name, owner.user, "call") if self._mode == "all" else None
+
+    def remember(self, example: Example) -> None:
+        """The call has run, and must not fail over this."""
+        try:
+            self._add(example)
+        except StateError as error:
+            log.warning("Could not learn from a call. %s", error)
+
+    def learned(self, tool_name: str | None, user: str | None, query: str | None) -> list[Example]:
+        return self._state.stores.examples.find(tool_name, user, query and _tidied(query)) if self._state.exists else []
+
+    def forget(self, tool_name: str | None, user: str | None, query: str | None) -> int:
+        count = (
+            self._state.stores.examples.remove(tool_name, user, query and _tidied(query)) if self._state.exists else 0
+        )
+        self._state.lessons += 1
+        return count
+
+    def _add(self, example: Example) -> None:
+        self._state.stores.examples.add(example)
+        self._state.lessons += 1
+
+
+def _example(query: str, tool: str, user: str, source: Source) -> Example:
+    return Example(_tidied(query), tool, user or None, source)
+
+
+def _tidied(query: str) -> str:
+    return encodable(" ".join(query.replace("\0", " ").split()))

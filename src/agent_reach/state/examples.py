@@ -1,0 +1,83 @@
+"""Learned examples, bounded so that no tool and no user can fill the store."""
+
+from collections.abc import Collection, Mapping
+from itertools import islice
+
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+
+from agent_reach.state.database import Database
+from agent_reach.state.example import Example
+from agent_reach.state.tables import examples
+
+TAUGHT_PER_TOOL = 100
+FROM_USERS_PER_TOOL = 100
+PER_USER_AND_TOOL = 10
+PER_USER = 200
+FROM_USERS = 10_000
+
+_FROM_OWNER = (examples.c.source == "taught") & (examples.c.user_id == "")
+
+
+class Examples:
+    """What the owner taught is bounded apart from what users did, and so is never pushed out by it."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, example: Example) -> None:
+        row = {"tool": example.tool, "user_id": example.user or "", "query": example.query}
+        of_tool, of_user = examples.c.tool == example.tool, examples.c.user_id == row["user_id"]
+        with self._database.transaction() as connection:
+            known = connection.scalar(select(examples.c.source).filter_by(**row))
+            if known == "taught" or (known and example.source != "taught"):
+                return
+            connection.execute(examples.delete().filter_by(**row))
+            connection.execute(examples.insert(), row | {"source": example.source, "created_at": example.learned_at})
+            if example.is_from_owner:
+                _keep_newest(connection, TAUGHT_PER_TOOL, _FROM_OWNER & of_tool)
+                return
+            _keep_newest(connection, PER_USER_AND_TOOL, ~_FROM_OWNER & of_tool & of_user)
+            _keep_newest(connection, PER_USER, ~_FROM_OWNER & of_user)
+            _keep_newest(connection, FROM_USERS_PER_TOOL, ~_FROM_OWNER & of_tool)
+            _keep_newest(connection, FROM_USERS, ~_FROM_OWNER)
+
+    def find(self, tool: str | None = None, user: str | None = None, query: str | None = None) -> list[Example]:
+        columns = [examples.c[name] for name in ("query", "tool", "user_id", "source", "created_at")]
+        wanted = select(*columns).filter_by(**_given(tool, user, query)).order_by(examples.c.number)
+        with self._database.transaction(writing=False) as connection:
+            rows = connection.execute(wanted).all()
+        return [Example(row.query, row.tool, row.user_id or None, row.source, row.created_at) for row in rows]
+
+    def remove(self, tool: str | None, user: str | None, query: str | None) -> int:
+        with self._database.transaction() as connection:
+            return connection.execute(examples.delete().filter_by(**_given(tool, user, query))).rowcount
+
+    def version(self) -> object:
+        """Changes whenever the examples do."""
+        summary = select(func.count(), func.max(examples.c.number), func.max(examples.c.created_at))
+        with self._database.transaction(writing=False) as connection:
+            return tuple(connection.execute(summary).one())
+
+    def vectors(self, encoder: str, queries: Collection[str]) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        stored, remaining = select(examples.c.query, examples.c.vector).filter_by(encoder=encoder), iter(queries)
+        with self._database.transaction(writing=False) as connection:
+            while some := list(islice(remaining, 5000)):
+                found |= {row.query: row.vector for row in connection.execute(stored.where(examples.c.query.in_(some)))}
+        return found
+
+    def keep_vectors(self, encoder: str, vectors: Mapping[str, bytes]) -> None:
+        with self._database.transaction() as connection:
+            rows = connection.execute(select(examples.c.number, examples.c.query)).all()
+            if changes := [{"at": number, "vector": vectors[query]} for number, query in rows if query in vectors]:
+                update = examples.update().where(examples.c.number == bindparam("at")).values(encoder=encoder)
+                connection.execute(update, changes)
+
+
+def _given(tool: str | None, user: str | None, query: str | None) -> dict[str, str]:
+    return {name: value for name, value in {"tool": tool, "user_id": user, "query": query}.items() if value is not None}
+
+
+def _keep_newest(connection: Connection, count: int, among: ColumnElement[bool]) -> None:
+    older = select(examples.c.number).where(among).order_by(examples.c.number.desc()).offset(count)
+    connection.execute(examples.delete().where(examples.c.number.in_(older)))
