@@ -24,7 +24,6 @@ from agent_reach.routing.earlier import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
 from agent_reach.routing.router import Router
-from agent_reach.sources.files import read_tools
 from agent_reach.sources.register import as_tool, origin_of
 from agent_reach.state.example import Example
 from agent_reach.state.state import State
@@ -113,6 +112,8 @@ class Reach:
 
     def load(self, path: str | os.PathLike[str]) -> list[Tool]:
         """Add the tools in a file. Loading it again replaces them."""
+        from agent_reach.sources.files import read_tools  # and with it the parser of every format
+
         file = Path(path).expanduser().resolve()
         tools = read_tools(file)
         self._catalog.own.replace_all(tools, file)

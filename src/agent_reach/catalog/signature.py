@@ -1,10 +1,11 @@
 """Turns JSON arguments into a Python call, with real instances at every depth."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, Unpack, get_args, get_origin
 
@@ -21,6 +22,7 @@ EMPTY: Any = inspect.Parameter.empty
 
 # JSON that has passed the schema already has these types, so they need no validator of their own.
 PLAIN_TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_OF_BUILT_INS = re.compile(r"(?:list|dict|str|int|float|bool|None|typing\.(?:Optional|Any)|[][|, ])+")
 
 
 class BadArguments(Exception):
@@ -167,10 +169,18 @@ def _keyword(name: str, hint: Any, required: bool, hints: Hints) -> Parameter:
 def _adapter(hint: Any, hints: Hints) -> TypeAdapter[Any] | None:
     if hint is Any or (type(hint) is type and hint in PLAIN_TYPES):
         return None
+    if _OF_BUILT_INS.fullmatch(spelling := repr(hint)):
+        return _shared_adapter(spelling, hint)
     adapter: TypeAdapter[Any] = TypeAdapter(hint)
     if not adapter.pydantic_complete:
         adapter.rebuild(_types_namespace=hints.namespace)
     return adapter
+
+
+@lru_cache(maxsize=256)
+def _shared_adapter(spelling: str, hint: Any) -> TypeAdapter[Any]:
+    """`list[str]` and its like recur in every catalogue. The spelling keeps `int | str` apart from `str | int`."""
+    return TypeAdapter(hint)
 
 
 def _members(hint: Any) -> list[Any]:

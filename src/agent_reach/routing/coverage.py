@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from agent_reach.routing.encoders.encoder import Encoding, Floats
 from agent_reach.routing.entries import Entry
-from agent_reach.routing.vectors import TOKEN_SCALE
+from agent_reach.routing.vectors import TOKEN_SCALE, Stored
 
+_TEXTS_AT_ONCE = 8
 _SHARPNESS = 16
 # A rival that matches every token this well, so that in a small catalogue nobody wins a token by default.
 _NOBODY = 0.4
@@ -43,8 +44,7 @@ class TokenIndex:
         texts = [text for index in among for text in self._vectors[index]]
         lengths = np.array([len(text.ids) for text in texts])
         starts, firsts = _starts(lengths), _starts(np.array([len(self._vectors[index]) for index in among]))
-        tokens = np.concatenate([text.tokens for text in texts], dtype=np.float32)
-        cosines = (request.tokens / np.float32(TOKEN_SCALE)) @ tokens.T
+        cosines = _cosines(request.tokens, texts, starts, int(lengths.sum()))
         weights = self._weights[np.concatenate([text.ids for text in texts])]
         covered: Floats = np.add.reduceat(cosines.max(axis=0) * weights, starts)
         covered /= np.add.reduceat(weights, starts)
@@ -53,6 +53,16 @@ class TokenIndex:
         matches = np.maximum.reduceat(cosines, starts[firsts], axis=1).T
         length = np.log(lengths[firsts + 1], dtype=np.float32)
         return Coverage(np.maximum.reduceat(covered, firsts), parameters, _claims(matches), length)
+
+
+def _cosines(request: Floats, texts: list[Stored], starts: NDArray[np.int_], total: int) -> Floats:
+    """A row for each token of the request. A few texts at a time, so that their floats stay in the CPU's cache."""
+    scaled = np.ascontiguousarray(request.T) / np.float32(TOKEN_SCALE)
+    cosines = np.empty((total, len(request)), np.float32)
+    for at in range(0, len(texts), _TEXTS_AT_ONCE):
+        tokens = np.concatenate([text.tokens for text in texts[at : at + _TEXTS_AT_ONCE]], dtype=np.float32)
+        np.matmul(tokens, scaled, out=cosines[starts[at] : starts[at] + len(tokens)])
+    return np.ascontiguousarray(cosines.T)
 
 
 def _claims(matches: Floats) -> Floats:

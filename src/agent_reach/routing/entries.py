@@ -3,11 +3,15 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from agent_reach.catalog.tool import Tool
 from agent_reach.routing.encoders.encoder import Encoding
 from agent_reach.routing.keywords import is_chinese, terms
 from agent_reach.routing.texts import texts_of
 from agent_reach.routing.vectors import Stored, VectorCache
+
+_PARAMETER_TOKENS = 48
 
 
 class Entry(NamedTuple):
@@ -34,15 +38,24 @@ class Passage(NamedTuple):
 
 def read_entries(tools: Iterable[Tool], cache: VectorCache | None) -> dict[Tool, Entry]:
     texts = {tool: texts_of(tool) for tool in tools}
-    encoded = {tool: (own.parameters, *own.views) if cache else () for tool, own in texts.items()}
-    vectors = cache.get({text: None for own in encoded.values() for text in own}) if cache else {}
+    vectors = (
+        cache.get({text: None for own in texts.values() for text in (own.parameters, *own.views)}) if cache else {}
+    )
     return {
         tool: Entry(
             tool,
             terms(own.everything),
             terms(own.name),
             is_chinese(terms(tool.description[:200] or tool.name)),
-            tuple(vectors[text] for text in encoded[tool]),
+            (_rarest(vectors[own.parameters]), *(vectors[view] for view in own.views)) if cache else (),
         )
         for tool, own in texts.items()
     }
+
+
+def _rarest(text: Stored) -> Stored:
+    """Parameters are most of a tool's tokens, and their common ones say nothing. Ids go by frequency."""
+    if len(text.ids) <= _PARAMETER_TOKENS:
+        return text
+    kept = np.argsort(-text.ids, kind="stable")[:_PARAMETER_TOKENS]
+    return Stored(text.pooled.copy(), text.ids[kept], text.tokens[kept])

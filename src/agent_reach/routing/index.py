@@ -12,9 +12,9 @@ from agent_reach.routing.encoders.encoder import Encoding, Floats, unit
 from agent_reach.routing.entries import Entry, Passage
 from agent_reach.routing.keywords import KeywordIndex, is_chinese
 
-SHORTLIST = 60
+SHORTLIST = 40
 
-_PHRASE = 8  # tokens
+_STRIDE = 4  # tokens; a phrase is twice as long
 _BM25_DAMPING = 5
 
 
@@ -42,7 +42,7 @@ class Index:
         self._detailed = np.array([bool(tool.parameters.get("properties")) for tool in self.tools])
         if entries[0].vectors:
             self._tokens = TokenIndex(entries) if len(entries[0].vectors[0].ids) else None
-            self._views = np.array([view.pooled for entry in entries for view in entry.vectors[1:]])
+            self._views = np.array([view.pooled for entry in entries for view in entry.vectors[1:]]).T.copy()
             self._first_views = np.cumsum([0, *(len(entry.vectors) - 1 for entry in entries[:-1])])
 
     def measure(
@@ -72,13 +72,15 @@ class Index:
     def _cosines(self, request: Encoding) -> tuple[Floats, Floats]:
         """Each tool's cosine with the whole request, and with the phrase of it that is nearest."""
         if not self._by_phrase:
-            whole = np.maximum.reduceat(self._views @ request.pooled, self._first_views)
+            whole = self._by_tool(request.pooled @ self._views)
             return whole, whole
-        starts = range(0, max(1, len(request.ids) - _PHRASE // 2), _PHRASE // 2)
-        phrases = unit(np.array([request.tokens[start : start + _PHRASE].sum(axis=0) for start in starts]))
-        cosines = np.vstack([request.pooled, phrases]) @ self._views.T
-        whole, phrase = (np.maximum.reduceat(row, self._first_views) for row in (cosines[0], cosines[1:].max(axis=0)))
-        return whole, phrase
+        offsets = np.arange(len(request.ids)) - np.arange(0, max(1, len(request.ids) - _STRIDE), _STRIDE)[:, np.newaxis]
+        phrases = unit(((offsets >= 0) & (offsets < 2 * _STRIDE)).astype(np.float32) @ request.tokens)
+        cosines = np.vstack([request.pooled, phrases]) @ self._views
+        return self._by_tool(cosines[0]), self._by_tool(cosines[1:].max(axis=0))
+
+    def _by_tool(self, by_view: Floats) -> Floats:
+        return by_view if len(by_view) == len(self.tools) else np.maximum.reduceat(by_view, self._first_views)
 
 
 def _best(scores: NDArray[np.floating], count: int) -> list[int]:

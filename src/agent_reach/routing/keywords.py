@@ -49,7 +49,10 @@ class KeywordIndex:
         self._bm25 = bm25s.BM25()
         self._bm25.index([document or ["_"] for document in documents], show_progress=False)
         holders = Counter(term for document in documents for term in set(document))
-        self._names = [{term: math.log1p(len(names) / (1 + holders[term])) for term in name} for name in names]
+        self._names = []
+        for name in names:
+            rarity = {term: math.log1p(len(names) / (1 + holders[term])) for term in name}
+            self._names.append([(term, own / (1 + sum(rarity.values()))) for term, own in rarity.items()])
 
     def bm25(self, request: Sequence[str]) -> Floats:
         return np.asarray(self._bm25.get_scores(list(request)) if request else np.zeros(self._count), np.float32)
@@ -57,7 +60,4 @@ class KeywordIndex:
     def names(self, request: Sequence[str], among: Sequence[int]) -> Floats:
         """How much of each tool's name the request says, rare words counting most."""
         said = set(request)
-        names = [self._names[index] for index in among]
-        return np.array(
-            [sum(name[term] for term in said & name.keys()) / (1 + sum(name.values())) for name in names], "f"
-        )
+        return np.array([sum(share for term, share in self._names[at] if term in said) for at in among], np.float32)

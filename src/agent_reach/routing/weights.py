@@ -30,7 +30,7 @@ DEFAULT = Weights(
     cutoff=0.05,
 )
 
-# These two were fitted with ibm-granite/granite-embedding-107m-multilingual. Other models differ, hence the low cut-off.
+# These two were fitted with granite-embedding-107m-multilingual. Other models differ, hence the low cut-off.
 LOCAL = Weights(
     score={
         "purpose": 12.5,

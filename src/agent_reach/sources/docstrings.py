@@ -6,8 +6,6 @@ from collections.abc import Collection
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-import griffe
-
 from agent_reach.catalog.words import HAN
 
 _HEADINGS = {
@@ -46,6 +44,8 @@ def read_docstring(text: str | None, names: Collection[str]) -> Docstring:
     text = inspect.cleandoc((text or "").replace("\u3000", "  "))
     if not re.search(r"[:：]|---", text):
         return Docstring(_paragraphs(text), {})
+    import griffe  # a tenth of a second, which a program with no docstring sections need not pay
+
     style, normalised = _normalise(text, names)
     prose: list[str] = []
     notes: dict[str, Note] = {}

@@ -4,10 +4,11 @@ import inspect
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
+from copy import deepcopy
+from functools import lru_cache, partial
 from typing import Any
 
-from pydantic import PydanticUserError
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -108,8 +109,12 @@ def _guessed_type(parameter: Parameter, note: Note) -> Schema:
 def _type_schema(parameter: Parameter, definitions: dict[str, Schema]) -> Schema:
     if parameter.adapter is None:
         return {} if parameter.hint is Any else {"type": PLAIN_TYPES[parameter.hint]}
-    schema = parameter.adapter.json_schema(schema_generator=_WithoutTitles)
-    return _inline_references(schema, parameter.name, definitions)
+    return _inline_references(deepcopy(_generated(parameter.adapter)), parameter.name, definitions)
+
+
+@lru_cache(maxsize=256)
+def _generated(adapter: TypeAdapter[Any]) -> Schema:
+    return adapter.json_schema(schema_generator=_WithoutTitles)
 
 
 def _inline_references(schema: Schema, owner: str, definitions: dict[str, Schema]) -> Schema:
