@@ -81,7 +81,10 @@ def print_table(columns: dict[str, dict[str, float]]) -> None:
 
 
 def print_all(sets: list[Set]) -> None:
-    print_table({data.name: whole_catalogue(data) | small_catalogues(data) | learning(data) for data in sets})
+    print_table({data.name: whole_catalogue(data) | small_catalogues(data) for data in sets})
+    # Learning can show only where tools are asked for more than once.
+    recurring = [data for data in sets if len(data.queries) >= 2 * len({tool for q in data.queries for tool in q.gold})]
+    print_table({data.name: learning(data) for data in recurring})
     print_calibration(sets)
 
 

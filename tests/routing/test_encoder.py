@@ -1,15 +1,19 @@
+import json
 import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download, snapshot_download
+from safetensors.numpy import load_file, save_file
 
 from agent_reach import Tool
+from agent_reach.routing import ranking
 from agent_reach.routing.encoders.download import prepared_model
 from agent_reach.routing.encoders.local import load_local
-from tests.helpers import SHOP, names, output_of, run_python, start_python
+from tests.helpers import SHOP, names, output_of, run_python, start_python, write
 from tests.model_server import Server
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,21 +24,27 @@ def small_model():
     return Path(snapshot_download(SMALL, allow_patterns=["*.json", "model.safetensors"]))
 
 
+def bare_vector(model, text):
+    """The ids and the pooled vector, before anything of ours is done to it."""
+    ids = model._ids(text, 128)
+    return ids, model._pooled(model._forward([ids])[0])
+
+
 def encoded_texts(caplog):
     return [text for record in caplog.records if getattr(record, "event", "") == "encoding" for text in record.texts]
 
 
 def test_the_converted_model_agrees_with_an_independent_export(small_model, cache_dir):
-    ours = load_local(prepared_model(str(small_model), cache_dir)).encode_request("Where is my parcel today?")
-    ids = np.array([[101, *ours.ids, 102]], np.int64)
+    ids, ours = bare_vector(load_local(prepared_model(str(small_model), cache_dir), None), "Where is my parcel today?")
+    ids = np.array([ids], np.int64)
     session = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     theirs = session.run(None, inputs)[0][0].mean(axis=0)
-    assert ours.pooled @ theirs / np.linalg.norm(theirs) > 0.99
+    assert ours @ theirs / np.linalg.norm(theirs) > 0.99
 
 
 def test_a_text_has_the_same_vectors_alone_and_in_a_batch(encoder):
-    model = load_local(encoder)
+    model = load_local(encoder, None)
     alone, batched = model.encode_tools(["short"])[0], model.encode_tools(["a much longer text " * 9, "short"])[1]
     assert alone.pooled @ batched.pooled > 0.995
 
@@ -98,3 +108,105 @@ def test_without_the_model_it_warns_once_and_fills_the_budget_by_keywords(make, 
 def test_a_folder_that_holds_no_model_is_explained(make, caplog, folder, complaint):
     make(SHOP, encoder=folder).search("coupon")
     assert complaint in caplog.text
+
+
+def variant_of(model, folder):
+    return Path(shutil.copytree(model, folder))
+
+
+def test_a_model_is_used_with_its_own_pooling_prefixes_and_dense_layer(small_model, cache_dir):
+    folder = variant_of(small_model, "variant")
+    write(folder / "1_Pooling/config.json", '{"pooling_mode_cls_token": true}')
+    write(folder / "config_sentence_transformers.json", '{"prompts": {"query": "ask: ", "document": "doc: "}}')
+    write(folder / "modules.json", '[{"type": "sentence_transformers.models.Dense", "path": "2_Dense"}]')
+    write(folder / "2_Dense/config.json", '{"activation_function": "torch.nn.modules.activation.Tanh"}')
+    save_file({"linear.weight": np.eye(384, dtype=np.float32)[:100]}, folder / "2_Dense/model.safetensors")
+    model = load_local(prepared_model(str(folder), cache_dir), None)
+    ids, vector = bare_vector(model, "a parcel")
+    expected = np.tanh(model._forward([ids])[0][0, :100])
+    assert vector == pytest.approx(expected / np.linalg.norm(expected), abs=1e-5)
+    (as_request,), (as_tool,) = model.encode_requests(["a parcel"]), model.encode_tools(["a parcel"])
+    assert as_request.ids.tolist() == as_tool.ids.tolist() == ids[1:-1]
+    assert as_request.pooled @ as_tool.pooled < 0.999
+
+
+def test_distilberts_names_for_the_same_weights_give_the_same_model(small_model, cache_dir):
+    folder = variant_of(small_model, "distilled")
+    renames = {"attention.self.query": "attention.q_lin", "attention.self.key": "attention.k_lin"}
+    renames |= {"attention.self.value": "attention.v_lin", "attention.output.dense": "attention.out_lin"}
+    renames |= {"attention.output.LayerNorm": "sa_layer_norm", "intermediate.dense": "ffn.lin1"}
+    renames |= {"output.dense": "ffn.lin2", "output.LayerNorm": "output_layer_norm", "encoder.": "transformer."}
+    weights = load_file(folder / "model.safetensors")
+    weights["embeddings.position_embeddings.weight"] += weights.pop("embeddings.token_type_embeddings.weight")[0]
+    for old, new in renames.items():
+        weights = {name.replace(old, new): tensor for name, tensor in weights.items()}
+    save_file(weights, folder / "model.safetensors")
+    write(
+        folder / "config.json",
+        json.dumps({"model_type": "distilbert", "n_layers": 6, "n_heads": 12, "activation": "gelu"}),
+    )
+    ours, theirs = (load_local(prepared_model(str(path), cache_dir), None) for path in (small_model, folder))
+    assert bare_vector(ours, "a parcel")[1] @ bare_vector(theirs, "a parcel")[1] > 0.99
+
+
+def test_another_model_routes_by_name(make):
+    reach = make(SHOP, encoder="intfloat/e5-small-v2")
+    assert reach.route("is my voucher expired").tools[0].name == "check_coupon"
+    assert reach._router.ranker._reader.encoder._recipe.prefixes == ["query: ", "passage: "]
+
+
+def test_an_architecture_that_cannot_be_run_is_named(make, small_model, caplog):
+    write(variant_of(small_model, "other") / "config.json", '{"model_type": "mpnet"}')
+    make(SHOP, encoder="other").search("coupon")
+    assert "its architecture is 'mpnet'" in caplog.text
+
+
+def test_keywords_alone_need_no_model_and_show_all_they_can_only_across_languages(make, caplog):
+    tools = [
+        Tool(f"get_{thing}", f"Look up a {thing}.")
+        for thing in ["coupon", "flight", "hotel", "parcel", "recipe", "song", "train"]
+    ]
+    reach = make(*tools, encoder="keywords", cache_dir="unused")
+    assert reach.route("find me a hotel").tools[0].name == "get_hotel"
+    assert (reach.route("hello").tools, len(reach.route("找一家酒店").tools)) == ([], 7)
+    assert (caplog.text, Path("unused").exists()) == ("", False)
+
+
+@pytest.fixture
+def endpoint(closing, encoder):
+    """An embeddings server with the real model behind it. It answers out of order, as servers may."""
+    model = load_local(encoder, None)
+
+    def respond(path, request):
+        if server.is_down or path != "/v1/embeddings":
+            return 400, {"error": {"message": "down"}}
+        server.texts += request["input"]
+        vectors = [each.pooled.tolist() for each in model.encode_tools(request["input"])]
+        return 200, {"data": [{"index": at, "embedding": vector} for at, vector in enumerate(vectors)][::-1]}
+
+    server = closing(Server(respond))
+    server.is_down, server.texts = False, []
+    return server
+
+
+def test_an_endpoint_routes_across_languages_and_is_sent_each_tool_once(make, endpoint):
+    for _ in range(2):
+        reach = make(SHOP, encoder="openai:some-model", encoder_base_url=f"{endpoint.url}/v1", cache_dir="own")
+        assert reach.route("仓库里有现货吗").tools[0].name == "internal_stock_api"
+    assert sum(text.startswith("check coupon:") for text in endpoint.texts) == 1
+
+
+def test_while_an_endpoint_is_down_routing_goes_by_keywords(make, endpoint, monkeypatch, caplog):
+    monkeypatch.setattr(ranking, "SECONDS_WITHOUT_THE_ENCODER", 0)
+    reach = make(SHOP, encoder="openai:some-model", encoder_base_url=f"{endpoint.url}/v1")
+    endpoint.is_down = True
+    assert [len(reach.route(request).tools) for request in ("coupon", "优惠券")] == [14, 14]
+    assert caplog.text.count("Routing by keywords for now") == 1
+    endpoint.is_down = False
+    assert reach.route("仓库里有现货吗").tools[0].name == "internal_stock_api"
+
+
+def test_the_chat_models_key_is_not_sent_to_another_server(make, endpoint, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "chat-key")
+    reach = make(encoder="openai:some-model", encoder_base_url=endpoint.url, api_key="chat-key")
+    assert reach._router.ranker._reader.encoder._client.api_key == "none"

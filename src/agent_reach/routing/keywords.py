@@ -1,5 +1,6 @@
 """Matches a request's words with those of tools, in English and Chinese."""
 
+import logging
 import math
 import threading
 import unicodedata
@@ -14,6 +15,8 @@ from bm25s.stopwords import STOPWORDS_EN_PLUS
 
 from agent_reach.catalog.words import has_chinese, split_words
 from agent_reach.routing.encoders.encoder import Floats
+
+logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, into every application's log
 
 _STOP_WORDS = frozenset(STOPWORDS_EN_PLUS)
 _stemmer, _stemming = Stemmer.Stemmer("english"), threading.Lock()

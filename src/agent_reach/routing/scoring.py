@@ -30,6 +30,7 @@ def judge(signals: Signals, weights: Weights, learned: ArrayLike, doubts: ArrayL
     scores -= doubts
     order = np.argsort(-scores, kind="stable")
     needed = _chance(weigh(tool_features(signals, scores[order]), weights.needed))
+    needed /= min(1, max(needed.sum(), 1e-12))  # if some tool fits, their chances add up to at least one
     return Verdict([signals.among[at] for at in order.tolist()], needed.tolist(), float(fits))
 
 

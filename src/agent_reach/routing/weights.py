@@ -27,7 +27,7 @@ DEFAULT = Weights(
     },
     fits={"one": -4.5, "score": 0.4, "size": -1.41, "name": 0.65, "unmet": 4.55, "unmet_terms": -2.47},
     needed={"one": -6.2, "score": 0.11, "lead": 0.21, "share": 1.09, "log_share": 0.18, "place": -0.55, "size": 0.72},
-    cutoff=0.05,
+    cutoff=0.055,
 )
 
 # These two were fitted with granite-embedding-107m-multilingual. Other models differ, hence the low cut-off.
