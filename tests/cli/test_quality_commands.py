@@ -24,12 +24,13 @@ def test_eval_reports_calibrates_and_plots():
 
 
 def test_a_miss_fails_eval_until_it_is_taught_and_again_once_it_is_forgotten():
-    write("q.csv", "query,tools\nWill it rain tomorrow?,cancel_order")
-    missed = run_reach("eval", "q.csv", "--fail-under", "1", "--top-k", "1")
-    assert (missed.returncode, "needs cancel_order" in missed.stdout) == (1, True)
-    run_reach("learn", "Will it rain tomorrow?", "cancel_order")
+    last = json.loads(run_reach("route", "Will it rain tomorrow?", "--json").stdout)["candidates"][-1]["name"]
+    write("q.csv", f"query,tools\nWill it rain tomorrow?,{last}")
+    missed = run_reach("eval", "q.csv", "--fail-under", "1")
+    assert (missed.returncode, f"needs {last}" in missed.stdout) == (1, True)
+    run_reach("learn", "Will it rain tomorrow?", last)
     assert run_reach("eval", "q.csv", "--fail-under", "1").returncode == 0
-    assert json.loads(run_reach("learned", "--json").stdout)[0]["tool"] == "cancel_order"
+    assert json.loads(run_reach("learned", "--json").stdout)[0]["tool"] == last
     assert (run_reach("forget").returncode, run_reach("forget", "--all").stdout) == (2, "Forgot 1 example.\n")
 
 

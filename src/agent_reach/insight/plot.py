@@ -27,8 +27,8 @@ def save_plot(curve: list[dict[str, Any]], path: Path) -> None:
     for budget, group in groupby(curve, key=lambda point: point["context_budget_tokens"]):
         points = list(group)
         axes.plot([p["tokens"] for p in points], [p["recall"] for p in points], marker="o", label=f"{budget:,}")
-    for point in (point for point in curve if point["context_budget_tokens"] == curve[-1]["context_budget_tokens"]):
-        place = point["tokens"], point["recall"]
+    widest = [point for point in curve if point["context_budget_tokens"] == curve[-1]["context_budget_tokens"]]
+    for place, point in {(p["tokens"], p["recall"]): p for p in reversed(widest)}.items():  # one label for a spot
         axes.annotate(f"k={point['router_top_k']}", place, xytext=(4, -13), textcoords="offset points")
     axes.set(xlabel="Tool tokens in a request", ylabel="Recall of the list shown", title="Recall against tokens")
     axes.grid(alpha=0.3)
