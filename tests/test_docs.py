@@ -52,6 +52,8 @@ def test_commands_succeed(page):
 def test_the_example_files_load(make):
     Path("tools.yaml").write_text(blocks(ROOT / "docs/tools.md", "yaml")[0], "utf-8")
     assert make("tools.yaml").call("shorten", {"text": "one two three", "width": 10}).value == "one [...]"
+    Path("t.toolspec").write_text(blocks(ROOT / "docs/toolspec.md", "text")[0], "utf-8")
+    assert make("t.toolspec").tools["FeedReader"].defaults == {"limit": 5}
     Path("reach.toml").write_text(blocks(ROOT / "docs/configuration.md", "toml")[0], "utf-8")
     assert ReachConfig().router_top_k == 3
 

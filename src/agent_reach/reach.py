@@ -10,7 +10,7 @@ from agent_reach.background import BackgroundLoop
 from agent_reach.builtins import built_in_tools
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Context
-from agent_reach.catalog.options import NamedToolOptions
+from agent_reach.catalog.options import NamedToolOptions, Overrides
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.registry import Catalog, default_registry
 from agent_reach.catalog.tokens import count_tokens
@@ -119,7 +119,7 @@ class Reach:
         self._catalog.own.replace_all(tools, file)
         return tools
 
-    def add_overrides(self, tool_name: str, **options: Unpack[NamedToolOptions]) -> None:
+    def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:
         """Change a tool's options, for this `Reach` alone."""
         self._catalog.override(tool_name, options)
 

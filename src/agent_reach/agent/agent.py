@@ -12,7 +12,7 @@ from agent_reach.agent.queueing import TurnQueue
 from agent_reach.agent.reply import Reply
 from agent_reach.agent.turn import Turn
 from agent_reach.catalog.context import Caller, Context
-from agent_reach.catalog.options import NamedToolOptions
+from agent_reach.catalog.options import Overrides
 from agent_reach.config import ReachConfig
 from agent_reach.models.messages import Model
 from agent_reach.reach import Reach, Source
@@ -67,7 +67,7 @@ class Agent:
     def resume(self, *, context: Context | None = None, conversation: str | None = None) -> Reply:
         return self.reach._loop.run(self.aresume(context=context, conversation=conversation))
 
-    def add_overrides(self, tool_name: str, **options: Unpack[NamedToolOptions]) -> None:
+    def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:
         """Change a tool's options, for this agent alone."""
         self.reach.add_overrides(tool_name, **options)
 

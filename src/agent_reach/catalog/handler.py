@@ -44,8 +44,13 @@ class Handler:
         """`module:function`, where that is enough to find the code again."""
         if isinstance(self.code, str):
             return self.code
-        name = getattr(self.code, "__qualname__", "")
-        return f"{self.code.__module__}:{name}" if inspect.isfunction(self.code) and "<" not in name else None
+        if not inspect.isfunction(self.code) or "<" in self.code.__qualname__:
+            return None
+        module, file = (
+            self.code.__module__,
+            Path(getattr(sys.modules.get(self.code.__module__), "__file__", None) or ""),
+        )
+        return f"{file.stem if module in (private_name(file), '__main__') else module}:{self.code.__qualname__}"
 
     def load(self) -> "Signature":
         if self._signature is None:

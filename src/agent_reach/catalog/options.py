@@ -15,6 +15,8 @@ class ToolOptions(TypedDict, total=False):
     """docs/tools.md explains each."""
 
     when_to_use: str
+    input_format: str
+    output_format: str
     examples: Sequence[str]
     keywords: Sequence[str]
     version: str
@@ -36,6 +38,12 @@ class NamedToolOptions(ToolOptions, total=False):
 
     name: str
     description: str
+
+
+class Overrides(NamedToolOptions, total=False):
+    """A tool that exists may also be given its code."""
+
+    handler: Callable[..., Any] | str
 
 
 def _text(value: Any) -> str:
@@ -89,6 +97,8 @@ def _function(value: Any) -> Any:
 
 CHECKS: dict[str, Callable[[Any], Any]] = {
     "when_to_use": _text,
+    "input_format": _text,
+    "output_format": _text,
     "examples": _texts,
     "keywords": _texts,
     "version": _version,

@@ -26,6 +26,8 @@ class Tool:
     """
 
     when_to_use: str = ""
+    input_format: str = ""
+    output_format: str = ""
     examples: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
     version: str | None = None
@@ -97,9 +99,9 @@ class Tool:
 
 
 def with_options(tool: Tool, options: Mapping[str, Any]) -> Tool:
-    """A copy of `tool` with some options, or its name or description, replaced."""
-    merged = {"name": tool.name, "description": tool.description, **tool.options, **options}
-    return Tool(parameters=tool.parameters, handler=tool.handler, **merged)
+    """A copy of `tool` with some options, or its name, description or handler, replaced."""
+    merged = {"name": tool.name, "description": tool.description, "handler": tool.handler, **tool.options, **options}
+    return Tool(parameters=tool.parameters, **merged)
 
 
 def _checked_name(name: object) -> str:

@@ -27,7 +27,8 @@ def wire_name(name: str) -> str:
 
 
 def full_definition(tool: Tool) -> Definition:
-    description = f"{tool.description}\nUse when: {tool.when_to_use}" if tool.when_to_use else tool.description
+    notes = {"Use when": tool.when_to_use, "Example input": tool.input_format, "Example output": tool.output_format}
+    description = "\n".join([tool.description, *(f"{title}: {text}" for title, text in notes.items() if text)])
     parameters = rewrite(tool.parameters, _portable)
     parameters.setdefault("properties", {})
     return _definition(tool, description, parameters)

@@ -1,22 +1,49 @@
 """`reach tools`."""
 
-from typing import Any
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
 
 from agent_reach.catalog.tokens import TokenCounter, compact_json, count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import first_sentence, full_definition
 from agent_reach.cli.options import AsJson, ToolFiles, opened
 from agent_reach.cli.output import counted, print_json, print_table, say
+from agent_reach.sources.toolspec.writing import left_out, write_toolspec
 
 
-def tools(tools: ToolFiles = None, as_json: AsJson = False) -> None:
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    TOOLSPEC = "toolspec"
+
+
+def tools(
+    tools: ToolFiles = None,
+    form: Annotated[Format, typer.Option("--format", help="How to print them.")] = Format.TABLE,
+    as_json: AsJson = False,
+) -> None:
     """List the tools, with their risk and what each costs to show."""
     with opened(tools) as reach:
         count = reach.config.token_counter or count_tokens
-        listed = [_data(tool, count) for family in reach._catalog.snapshot().families.values() for tool in family]
-    if as_json:
-        print_json(listed)
-        return
+        versions = [tool for family in reach._catalog.snapshot().families.values() for tool in family]
+    if as_json or form is Format.JSON:
+        print_json([_data(tool, count) for tool in versions])
+    elif form is Format.TOOLSPEC:
+        _print_toolspec(versions)
+    else:
+        _print_table([_data(tool, count) for tool in versions])
+
+
+def _print_toolspec(tools: list[Tool]) -> None:
+    print(write_toolspec(tools), end="")
+    for tool in tools:
+        if parts := left_out(tool):
+            say(f"Left out of {tool.key}, since text cannot hold code: {', '.join(parts)}.", "yellow", aside=True)
+
+
+def _print_table(listed: list[dict[str, Any]]) -> None:
     rows = [
         [
             tool["name"] + (f"@{tool['version']}" if tool["version"] else ""),

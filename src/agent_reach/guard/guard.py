@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from agent_reach.background import in_daemon_thread
 from agent_reach.catalog.access import preferred
@@ -69,11 +70,10 @@ class Guard:
 
     async def check(self, tool: Tool, given: object, caller: Caller) -> Call:
         arguments, note = self._arguments.check(tool, given)
-        await _check_against_code(tool, arguments, caller)
-        return Call(tool, arguments, caller, note)
+        return Call(tool, await _fitted_to_code(tool, arguments, caller), caller, note)
 
 
-async def _check_against_code(tool: Tool, arguments: Mapping[str, object], caller: Caller) -> None:
+async def _fitted_to_code(tool: Tool, arguments: dict[str, Any], caller: Caller) -> dict[str, Any]:
     """The function's own types know what a schema cannot say, such as which dates exist."""
     if tool.handler is None:
         raise Stop(Status.FAILED, f"{tool.name} has no code to run: it is only a definition, with no handler.")
@@ -83,8 +83,13 @@ async def _check_against_code(tool: Tool, arguments: Mapping[str, object], calle
     except Exception:
         log.exception("The handler of %s, %s, cannot be loaded", tool.key, tool.handler.reference)
         raise Stop(Status.FAILED, f"{tool.name} did not run: its code could not be loaded. Tell the user.") from None
+    signature = tool.handler.load()
+    if not tool.handler.schema_is_derived:  # the model was told the definition's defaults, not the function's
+        stated = {name: value for name, value in tool.defaults.items() if value is not None}
+        arguments = {name: value for name, value in stated.items() if name in signature.parameters} | arguments
     try:
-        tool.handler.load().bind(arguments, caller)
+        signature.bind(arguments, caller)
+        return arguments
     except BadArguments as error:
         raise bad_arguments(tool, [f"{field_name(path)} {problem}." for path, problem in error.problems]) from None
     except ReachToolError as error:

@@ -10,6 +10,7 @@ from agent_reach.errors import DefinitionError
 from agent_reach.sources.definitions import definitions_in, tool_from_definition
 from agent_reach.sources.documents import json_documents, read_text, yaml_documents
 from agent_reach.sources.modules import read_module
+from agent_reach.sources.toolspec.reading import read_toolspec
 
 
 def _read_definitions(parse: Callable[[str], Iterable[tuple[int, Any]]], path: Path) -> list[Tool]:
@@ -27,6 +28,7 @@ def _read_definitions(parse: Callable[[str], Iterable[tuple[int, Any]]], path: P
 _READERS: dict[str, Callable[[Path], list[Tool]]] = {
     ".py": read_module,
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), partial(_read_definitions, json_documents)),
+    **dict.fromkeys((".toolspec", ".txt", ".md"), lambda path: read_toolspec(read_text(path), path.parent)),
     **dict.fromkeys((".yaml", ".yml"), partial(_read_definitions, yaml_documents)),
 }
 

@@ -1,0 +1,1 @@
+"""Toolspec, a plain-text way to describe tools. docs/toolspec.md has the format."""
