@@ -82,7 +82,7 @@ def print_peers(sets: list[Set], hybrids: dict[str, dict]) -> None:
 
 def print_speed(folder: Path, toole: Set, toole_hybrid: dict) -> None:
     def row(title: str, ours: float, theirs: float, against: str) -> None:
-        print(f"| {title} | {ours:.3g} | {theirs:.3g} | {against} | {ours / theirs:.2f} |")
+        print(f"| {title} | {ours:,.2f} | {theirs:,.2f} | {against} | {ours / theirs:.3g} |")
 
     print("\n| Median, in ms | Ours | Other | The other is | Ratio |\n|---|---|---|---|---|")
     row("`route` on toole", run("agent_reach", "search", toole.folder)["ms"], toole_hybrid["ms"], "Ratel, hybrid")

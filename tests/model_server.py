@@ -86,6 +86,7 @@ def _problem_with(request):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        self.server.last_headers = self.headers
         sent = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, body, *headers = self.server.respond(self.path, json.loads(sent or "null"))
         payload = body if isinstance(body, bytes) else json.dumps(body).encode()

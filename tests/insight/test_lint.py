@@ -10,7 +10,7 @@ CHOICES = {"properties": {"code": {"description": "A code.", "enum": [f"code-{n}
 
 
 def test_a_well_made_catalogue_has_no_findings(make):
-    assert lint(make(SHOP)) == []
+    assert lint(make(SHOP, Tool("blog", "Posts from the blog, newest first."))) == []
 
 
 @pytest.mark.parametrize(
@@ -28,6 +28,8 @@ def test_a_well_made_catalogue_has_no_findings(make):
         (Tool("get_it", "Reads a meter.", CHOICES), "oversized-schema", "largest parameter is code"),
         (Tool("send_fax", "Faxes a page to a number."), "undeclared-risk", 'risk="high"'),
         (Tool("tidy", "Deletes old backups."), "undeclared-risk", "treated as read-only"),
+        (Tool("tidy", "This tool will permanently delete backups."), "undeclared-risk", "treated as read-only"),
+        (Tool("check_out", "Pays for the cart."), "undeclared-risk", "treated as read-only"),
         (Tool("tidy", "批量删除旧的备份。"), "undeclared-risk", "treated as read-only"),
         (
             Tool("get_voucher", "Tells if a coupon code is still valid and what discount it gives"),

@@ -32,6 +32,7 @@ def read(name, text):
             "\ufeffsep=;\r\nMy requests;;\r\n\r\nId;Request;Expected Tools\r\n"
             "1;一, two;GET_A\r\n;;\r\n2;both;get_a|get_b\r\n3;hi;none",
         ),
+        ("q.csv", 'query,Tool 1,Tool 2\n"一, two",get_a\nboth,get_a,get_b\nhi,,'),
         ("q.tsv", "工具\t问题\nget_a\t一, two\n工具\t问题\nget_a、get_b\t both \n无\thi\n"),
         ("q.csv", '"query", "tools"\n"一, two", "[""get_a""]"\nboth,"[\'get_a\', \'get_b\']"\nhi,[]'),
     ],
@@ -57,3 +58,7 @@ def test_files_as_people_save_them_read_alike(name, text):
 def test_what_is_wrong_or_ambiguous_is_named_with_its_line(name, text, complaint):
     with pytest.raises(DefinitionError, match=complaint):
         read(name, text)
+
+
+def test_a_quote_in_tab_separated_text_can_be_a_plain_character():
+    assert read("q.tsv", 'query\ttools\n"K2" in stock?\tget_a') == [Query('"K2" in stock?', ("get_a",))]

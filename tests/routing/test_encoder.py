@@ -181,11 +181,11 @@ def endpoint(closing, encoder):
         if server.is_down or path != "/v1/embeddings":
             return 400, {"error": {"message": "down"}}
         server.texts += request["input"]
-        vectors = [each.pooled.tolist() for each in model.encode_tools(request["input"])]
+        vectors = [each.pooled[: server.width].tolist() for each in model.encode_tools(request["input"])]
         return 200, {"data": [{"index": at, "embedding": vector} for at, vector in enumerate(vectors)][::-1]}
 
     server = closing(Server(respond))
-    server.is_down, server.texts = False, []
+    server.is_down, server.texts, server.width = False, [], 384
     return server
 
 
@@ -208,5 +208,14 @@ def test_while_an_endpoint_is_down_routing_goes_by_keywords(make, endpoint, monk
 
 def test_the_chat_models_key_is_not_sent_to_another_server(make, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "chat-key")
-    reach = make(encoder="openai:some-model", encoder_base_url=endpoint.url, api_key="chat-key")
-    assert reach._router.ranker._reader.encoder._client.api_key == "none"
+    monkeypatch.setenv("OPENAI_ORG_ID", "chat-organisation")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: chat-gateway\nAuthorization: chat-token")
+    make(SHOP, encoder="openai:some-model", encoder_base_url=f"{endpoint.url}/v1", api_key="chat-key").route("天气")
+    assert endpoint.last_headers["Authorization"] == "Bearer none"
+    assert "chat-" not in str(endpoint.last_headers)
+
+
+def test_a_server_that_changes_its_model_is_not_given_the_old_vectors(make, endpoint):
+    for endpoint.width in (384, 100):
+        reach = make(SHOP, encoder="openai:some-model", encoder_base_url=f"{endpoint.url}/v1")
+        assert reach.route("weather forecast").tools[0].name == "get_weather"

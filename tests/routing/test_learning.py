@@ -135,3 +135,26 @@ def test_mistakes_in_teaching_are_named(shop):
         shop.learn(JARGON, "check_cupon")
     with pytest.raises(DefinitionError, match="2,000 characters"):
         shop.learn(" ", "check_coupon")
+
+
+def test_one_user_cannot_borrow_the_votes_of_others_on_a_nearby_subject(shop):
+    request = "Where is my order?"
+    shop.learn("Cancel my order", "cancel_order", context=Context("u1"))
+    shop.learn("I don't want my order anymore", "cancel_order", context=Context("u2"))
+    before = names(shop.search(request, 2, context=Context("other")))
+    shop.learn(request, "cancel_order", context=Context("spammer"))
+    assert names(shop.search(request, 2, context=Context("other"))) == before
+
+
+def test_one_user_cannot_crowd_out_what_others_agree_on(shop):
+    for user in ("u1", "u2", "u3"):
+        shop.learn(JARGON, "check_coupon", context=Context(user))
+    for tool in list(shop.tools)[:6]:
+        for number in range(10):
+            shop.learn(f"{JARGON} please{'.' * number}", tool, context=Context("spammer"))
+    assert first(shop, f"{JARGON} please", "newcomer") == "check_coupon"
+
+
+def test_small_talk_teaches_nothing(shop):
+    assert recover(shop, "ok thanks")(COUPON).status == "ok"
+    assert shop.learned() == []

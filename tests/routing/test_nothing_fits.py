@@ -10,6 +10,7 @@ LOG = "".join(f"2024-03-01 12:00:{n:02} WARN worker-{n} heartbeat missed, queue 
     "request_text",
     [
         "hey",
+        "Thanks!\nBye\nSee you\nGood night",
         "您好呀",
         "多谢，拜拜",
         "Thanks a lot, bye!",
@@ -54,7 +55,16 @@ def test_a_bare_yes_keeps_the_tool_of_the_turn_before(shop):
 
 @pytest.mark.parametrize(
     "template",
-    ["{log}{ask}", "{ask}\n{log}", "{log}{ask}\n{log}", "{huge}{ask}", "{short}{ask}", "{unbroken} {ask}"],
+    [
+        "{log}{ask}",
+        "{ask}\n{log}",
+        "{log}{ask}\n{log}",
+        "{huge}{ask}",
+        "{short}{ask}",
+        "{unbroken} {ask}",
+        "Hi,\n{ask}\n{log}",
+        "{log}{ask}\nThanks!",
+    ],
 )
 @pytest.mark.parametrize("ask", ["Will it rain in Hangzhou tomorrow?", "顺便问一下，明天杭州会下雨吗"])
 def test_an_ask_beside_a_pasted_log_is_found(shop, template, ask):

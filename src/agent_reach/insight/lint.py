@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from agent_reach.reach import Reach
 from agent_reach.routing.keywords import terms
 from agent_reach.routing.reader import likeness_vector
 
+_LEAD_IN = re.compile(r"this|tool|function|it|will|can|use|used|is|to|you|lets|\w{3,}(?<!pp)(?<!rep)ly")
+_AFTER_A_NOUN = re.compile("from|about|of|made|that|in|on|are|by|since")
 _ALIKE = 0.85
 _SHARE_OF_BUDGET = 0.25
 _ROWS_AT_ONCE = 1000
@@ -71,7 +74,7 @@ def _risk(tool: Tool) -> Iterator[Finding]:
         problem = f"Its risk is not declared, and was read from its name as {tool.risk}."
         fix = f'Declare risk="{tool.risk}" if that is right. Only "high" waits for approval.'
         yield Finding(tool.name, "undeclared-risk", "warning", problem, fix)
-    elif not read_risk(tool.name).stated and (risk := _risk_of_opening(tool.description)) != "low":
+    elif (risk := _risk_of_opening(tool.description)) != "low":
         problem = "Its description says that it writes, but it is treated as read-only: retried, and never approved."
         yield Finding(
             tool.name, "undeclared-risk", "error", problem, f'Declare risk="{risk}", or "low" if it only reads.'
@@ -81,7 +84,9 @@ def _risk(tool: Tool) -> Iterator[Finding]:
 def _risk_of_opening(description: str) -> str:
     if has_chinese(description[:4]):
         return read_risk(re.split(r"[，。,.\s]", description)[0][:12]).risk
-    verb = next((word for word in split_words(description.lower())[:4] if word not in ("this", "tool", "function")), "")
+    verb, following, *_ = *dropwhile(_LEAD_IN.fullmatch, split_words(description[:200].lower())), "", ""
+    if verb.endswith("s") and _AFTER_A_NOUN.fullmatch(following):  # "Posts from the blog"
+        return "low"
     forms = (verb, verb.removesuffix("s"), verb.removesuffix("es"), re.sub("ies$", "y", verb))
     return next((reading.risk for reading in map(read_risk, forms) if reading.stated), "low")
 

@@ -13,7 +13,7 @@ from agent_reach.sources.documents import json_documents, read_text
 
 _COLUMNS = {
     "query": r"query|queries|requests?|questions?|text|prompt|请求|问题|查询",
-    "tools": r"(?:expected|gold|correct)?tool(?:name)?s?|expected|gold|工具|工具名",
+    "tools": r"(?:expected|gold|correct)?tool(?:name)?s?\d*|expected|gold|工具|工具名",
     "offered": r"offered",
 }
 _DELIMITERS = ",;\t|"
@@ -89,9 +89,7 @@ def _json_rows(text: str) -> _Rows:
         listed = isinstance(document, list)
         for number, row in enumerate(document if listed else [document], start=1):
             fields = row if isinstance(row, dict) else {}
-            columns = _columns(list(fields))
-            values = list(fields.values())
-            yield f"item {number}" if listed else f"line {line}", {name: values[at] for name, at in columns.items()}
+            yield f"item {number}" if listed else f"line {line}", _named(list(fields), list(fields.values()))
 
 
 def _csv_rows(text: str) -> _Rows:
@@ -107,7 +105,10 @@ def _csv_rows(text: str) -> _Rows:
 
 def _csv_body(lines: list[str], delimiter: str, header: list[str], above: int) -> _Rows:
     columns = _columns(header)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    # A spreadsheet quotes whole cells. In tab-separated text from elsewhere, a quote is only a character.
+    bare = delimiter == "\t" and any(re.search(r'(?:^|\t)"[^"\t]*"[^"\t\n]', line) for line in lines)
+    quoting: Any = csv.QUOTE_NONE if bare else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
     try:
         for row in reader:
             place, cells = f"line {above + reader.line_num}", [cell.strip() for cell in row]
@@ -118,9 +119,22 @@ def _csv_body(lines: list[str], delimiter: str, header: list[str], above: int) -
             if len(cells) <= columns["tools"] and any(cells):
                 raise DefinitionError(f"{place}: it has no cell for tools. Leave one empty if no tool fits.")
             if any(cells) and _columns(cells) != columns:
-                yield place, {name: cells[at] if at < len(cells) else "" for name, at in columns.items()}
+                yield place, _named(header, cells + [""] * len(header))
     except csv.Error as error:
-        raise DefinitionError(f"line {above + reader.line_num}: check its quotes ({error}).") from None
+        raise DefinitionError(
+            f"line {above + reader.line_num}: {error}. Check its quotes, or use JSON Lines."
+        ) from None
+
+
+def _named(header: list[str], cells: list[Any]) -> dict[str, Any]:
+    """Several columns of tools, such as `tool 1` and `tool 2`, are read as one."""
+    row = {name: cells[at] for name, at in _columns(header).items()}
+    if "tools" in row:
+        alike = [re.sub(r"[\W\d_]", "", title).casefold() for title in header]
+        row["tools"] = [
+            cell for title, cell in zip(alike, cells, strict=False) if title == alike[_columns(header)["tools"]]
+        ]
+    return row
 
 
 def _columns(header: list[str]) -> dict[str, int]:

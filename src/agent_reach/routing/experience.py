@@ -21,7 +21,7 @@ _NEIGHBOURS = 48
 _RIDGE = 0.3
 _VOTE = 50.0  # points of score for a whole vote
 _DOUBT = 1.1  # a tool with much history, none of it like this request, is that much less likely
-_SAME_SUBJECT = 0.5
+_SAME_SUBJECT = 0.55
 _SAME_REQUEST = 0.7
 
 
@@ -54,13 +54,17 @@ class Experience:
         trusted = self._from_owner.copy()
         trusted[self._by_user.get(user, [])] = True
         others = _nearest(likeness, ~trusted, _SAME_SUBJECT)
-        vouchers = defaultdict(set)
-        for position in others:
-            vouchers[self._examples[position].tool].add(self._examples[position].user)
-        trusted[[position for position in others if len(vouchers[self._examples[position].tool]) >= QUORUM]] = True
-        unconfirmed = (self._examples[at].tool for at in others if not trusted[at] and likeness[at] >= _SAME_REQUEST)
+        trusted[self._confirmed(others)] = True
+        unconfirmed = (self._examples[at].tool for at in others if likeness[at] >= _SAME_REQUEST)
         suggested = next((tool for tool in unconfirmed if is_usable(tool)), None)
-        return Advice(self._vote(_nearest(likeness, trusted, 0), likeness), suggested)
+        return Advice(self._vote(_nearest(likeness, trusted, 0)[:_NEIGHBOURS], likeness), suggested)
+
+    def _confirmed(self, nearest_first: list[int]) -> list[int]:
+        """One example of each user for each tool, less the nearest two: those who would steer come nearest."""
+        users: dict[str, dict[str | None, int]] = defaultdict(dict)
+        for position in nearest_first:
+            users[self._examples[position].tool].setdefault(self._examples[position].user, position)
+        return [position for own in users.values() for position in list(own.values())[QUORUM - 1 :]]
 
     def _vote(self, voters: list[int], likeness: Floats) -> dict[str, float]:
         # A request that needed two tools is one voter with a whole vote for each.
@@ -79,5 +83,5 @@ class Experience:
 
 def _nearest(likeness: Floats, among: NDArray[np.bool_], least: float) -> list[int]:
     positions = np.flatnonzero(among & (likeness > least))
-    nearest: list[int] = positions[np.argsort(-likeness[positions], kind="stable")[:_NEIGHBOURS]].tolist()
+    nearest: list[int] = positions[np.argsort(-likeness[positions], kind="stable")].tolist()
     return nearest

@@ -35,7 +35,7 @@ class Learner:
         if self._mode == "off" or not owner.conversation or name not in self._catalog:
             return None
         turn = self._state.turns.current(owner)
-        if name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
+        if turn.is_small_talk or name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
             return None
         if name in turn.found and name not in turn.shown:
             return _example(turn.request, name, owner.user, "miss")

@@ -40,6 +40,7 @@ class _Finding(NamedTuple):
     fits: float
     suggested: str | None
     same_language: float
+    is_small_talk: bool
 
 
 class Ranker:
@@ -75,7 +76,7 @@ class Ranker:
     def _rank(self, reader: Reader, request: str, view: View, count: int) -> Ranking:
         index, passages = reader.index(view.shelf), reader.passages(request)
         experience = None if self._config.learning == "off" else self._recollections[reader].current()
-        findings = [_find(reader, index, passage, view, count, experience, len(passages) == 1) for passage in passages]
+        findings = [_find(reader, index, passage, view, count, experience) for passage in passages]
         named = view.named_in(request)
         chances = dict.fromkeys(named, _NAMED) | {t: c for t, c in _best_of(findings).items() if t not in named}
         fits = max(_NAMED if named else 0, *(finding.fits for finding in findings))
@@ -84,11 +85,11 @@ class Ranker:
         matches = [Match(tool.name, confidence, tool) for tool, confidence in chances.items()][:count]
         chosen = self._config.encoder == KEYWORDS_ONLY
         blind = reader.encoder is None and not (chosen and findings[0].same_language >= 0.5)
-        return Ranking(matches, fits, reader.weights.cutoff, blind)
+        return Ranking(matches, fits, reader.weights.cutoff, blind, all(finding.is_small_talk for finding in findings))
 
 
 def _find(
-    reader: Reader, index: Index, passage: Passage, view: View, count: int, experience: Experience | None, alone: bool
+    reader: Reader, index: Index, passage: Passage, view: View, count: int, experience: Experience | None
 ) -> _Finding:
     allowed = np.ones(len(index.tools), bool)
     allowed[[view.shelf.positions[tool] for tool in view.hidden]] = False
@@ -104,13 +105,14 @@ def _find(
     doubts = [experience.doubt(index.tools[at].name) for at in signals.among] if experience else 0
     verdict = judge(signals, reader.weights, learned[signals.among], doubts)
     fits = verdict.fits
-    if alone and learned.max() < _SURELY_LEARNED and reader.is_small_talk(passage, signals):
+    is_small_talk = bool(learned.max() < _SURELY_LEARNED) and reader.is_small_talk(passage, signals)
+    if is_small_talk:
         fits, suggested = min(fits, _NO_SIGN), None
     elif passage.encoding is None and not (signals.measures["words"].any() or learned.any()):
         fits = _NO_SIGN
     tools = [index.tools[position] for position in verdict.order[:count]]
     chances = {tool: min(fits * needed, _NAMED) for tool, needed in zip(tools, verdict.needed, strict=False)}
-    return _Finding(chances, fits, suggested, signals.same_language)
+    return _Finding(chances, fits, suggested, signals.same_language, is_small_talk)
 
 
 def _best_of(findings: list[_Finding]) -> dict[Tool, float]:

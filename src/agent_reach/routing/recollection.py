@@ -22,7 +22,6 @@ class Recollection:
     def __init__(self, state: State, reader: Reader) -> None:
         self._state = state
         self._reader = reader
-        self._encoder = reader.encoder.identity if reader.encoder else ""
         self._vectors: dict[str, Floats] = {}
         self._experience: Experience | None = None
         self._version: object = None
@@ -51,15 +50,16 @@ class Recollection:
     def _vectors_of(self, examples: list[Example]) -> Floats:
         """They are kept with the examples and not in the cache, so that forgetting removes them too."""
         store, known = self._state.stores.examples, self._vectors
+        encoder = self._reader.encoder.identity if self._reader.encoder else ""
         wanted = {example.query for example in examples}
-        if wanted - known.keys() and self._encoder:
-            stored = store.vectors(self._encoder, wanted - known.keys())
+        if wanted - known.keys() and encoder:
+            stored = store.vectors(encoder, wanted - known.keys())
             known |= {query: np.frombuffer(vector, np.float16).astype(np.float32) for query, vector in stored.items()}
         missing = list(wanted - known.keys())
         rounded = [likeness_vector(passage).astype(np.float16) for passage in self._reader.read(missing)]
         known |= {query: vector.astype(np.float32) for query, vector in zip(missing, rounded, strict=True)}
-        if missing and self._encoder:
-            store.keep_vectors(self._encoder, {q: vector.tobytes() for q, vector in zip(missing, rounded, strict=True)})
+        if missing and encoder:
+            store.keep_vectors(encoder, {q: vector.tobytes() for q, vector in zip(missing, rounded, strict=True)})
         vectors = np.array([known[example.query] for example in examples])
         self._vectors = {example.query: row for example, row in zip(examples, vectors, strict=True)}
         return vectors

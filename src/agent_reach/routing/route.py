@@ -28,6 +28,7 @@ class Ranking(NamedTuple):
     fits: float = 0.0
     cutoff: float = 0.0
     blind: bool = False
+    is_small_talk: bool = False
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,7 @@ class Router:
         route = self._selector.route(replace(choice, has_long_result=any(turn.has_long_result for turn in earlier)))
         if starting:
             turn = turns.current(caller.owner)
+            turn.is_small_talk = own.is_small_talk
             turn.shown = {tool.name for tool in route.tools}
             turn.carried = {match.name for match in route.candidates if match not in own.matches}
         _log_decision(request, route, started)

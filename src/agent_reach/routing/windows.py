@@ -8,17 +8,20 @@ from agent_reach.routing.encoders.encoder import Encoder
 
 _AFTER_A_SENTENCE = re.compile(r"(?<=[\n。！？])|(?<=[.!?] )")
 _PASTED_LINES = 4
+_AT_EACH_END = 3  # a greeting, the ask and thanks
 _LONGEST_PIECE = 200  # characters
 
 
 def passages_of(request: str, encoder: Encoder | None) -> list[str]:
-    """Its windows, and then its first and last sentence alone, since that is where people ask about what they paste."""
+    """Its windows, and the sentences at its ends alone, since that is where people ask about what they paste."""
     fits = encoder.fits(request, whole_request=True) if encoder else True
     if fits and request.strip().count("\n") + 1 < _PASTED_LINES:
         return [request]
     pieces = [piece for piece in _pieces(request) if piece.strip()] or [request]
     windows = [request] if fits or encoder is None else _windows(pieces, encoder)
-    return list(dict.fromkeys([*windows, pieces[0].strip(), pieces[-1].strip()]))
+    return list(
+        dict.fromkeys([*windows, *(piece.strip() for piece in (*pieces[:_AT_EACH_END], *pieces[-_AT_EACH_END:]))])
+    )
 
 
 def _pieces(request: str) -> Iterator[str]:

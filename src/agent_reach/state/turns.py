@@ -30,6 +30,7 @@ class Turn:
     """
 
     request: str = ""
+    is_small_talk: bool = False
     shown: set[str] = field(default_factory=set)
     carried: set[str] = field(default_factory=set)
     found: set[str] = field(default_factory=set)

@@ -45,10 +45,12 @@ class Encoding(NamedTuple):
 
 
 class Encoder(Protocol):
-    """`identity` differs between any two encoders whose vectors may differ. Encoding may raise `EncoderDown`."""
+    """`identity` differs between any two encoders whose vectors may differ. Any use may raise `EncoderDown`."""
 
-    identity: str
     kind: Kind
+
+    @property
+    def identity(self) -> str: ...
 
     def fits(self, text: str, *, whole_request: bool = False) -> bool:
         """Whether `text` is short enough to be one window, or to be read in one pass as a whole request."""

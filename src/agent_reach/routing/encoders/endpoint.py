@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import openai
@@ -32,7 +33,12 @@ class EndpointEncoder:
         self._client = openai.OpenAI(base_url=base_url or None, api_key=key or "none", timeout=_SECONDS, max_retries=1)
         self._model = model
         self._prefixes = config.encoder_prefixes or ("", "")
-        self.identity = repr((model, self._client.base_url.host, self._client.base_url.path, self._prefixes))
+        self._headers = _without_chat_headers(self._client.api_key) if config.encoder_base_url else {}
+
+    @cached_property
+    def identity(self) -> str:
+        address = self._client.base_url
+        return repr((self._model, address.host, address.port, address.path, self._prefixes, len(self._centre)))
 
     def fits(self, text: str, *, whole_request: bool = False) -> bool:
         return count_tokens(text) <= WINDOW
@@ -68,5 +74,14 @@ class EndpointEncoder:
         return unit(vectors)
 
     def _post(self, inputs: list[str]) -> list[list[float]]:
-        answer = self._client.embeddings.create(model=self._model, input=inputs, encoding_format="float")
+        answer = self._client.embeddings.create(
+            model=self._model, input=inputs, encoding_format="float", extra_headers=self._headers
+        )
         return [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
+
+
+def _without_chat_headers(key: str) -> dict[str, Any]:
+    """The SDK takes these from the environment, where they are meant for the chat model's server."""
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    names = [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name]
+    return {name: f"Bearer {key}" if name.lower() == "authorization" else openai.omit for name in names}
