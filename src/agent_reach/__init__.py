@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_reach.agent.agent import Agent
+    from agent_reach.agent.plans.run import Run, RunStep
     from agent_reach.agent.reply import Reply
+    from agent_reach.agent.route_tool import route_tool
     from agent_reach.catalog.context import Context
     from agent_reach.catalog.outcome import Outcome, Status
     from agent_reach.catalog.tool import Tool
@@ -35,15 +37,20 @@ __all__ = [
     "ReachToolError",
     "Reply",
     "Route",
+    "Run",
+    "RunStep",
     "StateError",
     "Status",
     "Tool",
     "register",
+    "route_tool",
 ]
 
 _HOMES = {
     "agent.agent": ("Agent",),
+    "agent.plans.run": ("Run", "RunStep"),
     "agent.reply": ("Reply",),
+    "agent.route_tool": ("route_tool",),
     "catalog.context": ("Context",),
     "catalog.outcome": ("Outcome", "Status"),
     "catalog.tool": ("Tool",),

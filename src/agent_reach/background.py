@@ -48,6 +48,10 @@ class BackgroundLoop:
         """Await `work` from any other loop."""
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._start().loop))
 
+    def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        """Leave `work` running, with no caller who waits for it."""
+        return asyncio.run_coroutine_threadsafe(_serving(None, work, threading.Event()), self._start().loop)
+
     def close(self) -> None:
         with self._lock:
             running, self._running = self._running, None
@@ -118,7 +122,7 @@ class _LoopThread(threading.Thread):
             self.loop.call_soon_threadsafe(self.loop.stop)
 
 
-async def _serving(errands: _Errands, work: Coroutine[Any, Any, T], ended: threading.Event) -> T:
+async def _serving(errands: _Errands | None, work: Coroutine[Any, Any, T], ended: threading.Event) -> T:
     _waiting_caller.set(errands)
     try:
         return await work

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from agent_reach.catalog.context import Caller
+from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import first_sentence, signature_line, wire_name
+from agent_reach.errors import ReachToolError
+from agent_reach.execution.jobs import Jobs
 from agent_reach.execution.shaping import Shaper
 from agent_reach.routing.route import Route
 from agent_reach.routing.router import Router
@@ -14,12 +17,17 @@ _SECONDS = 600  # the first search may have to index the catalogue
 _ALREADY_CUT = 10**9
 
 
-def built_in_tools(router: Router, shaper: Shaper) -> dict[str, Tool]:
+def built_in_tools(router: Router, shaper: Shaper, jobs: Jobs) -> dict[str, Tool]:
     def find_tools(query: str, caller: Caller) -> Route:
         return router.find(query, caller)
 
     def read_result(result_id: str, caller: Caller, page: int = 2) -> str:
         return shaper.read(caller.owner, result_id, page)
+
+    def get_task(task_id: str, caller: Caller) -> Outcome:
+        if (outcome := jobs.look(task_id, caller.owner)).id is None:
+            raise ReachToolError(outcome.text)
+        return outcome
 
     text, page = {"type": "string"}, {"type": "integer", "minimum": 1, "default": 2}
     tools = [
@@ -30,6 +38,13 @@ def built_in_tools(router: Router, shaper: Shaper) -> dict[str, Tool]:
             {"result_id": text, "page": page},
             max_output_tokens=_ALREADY_CUT,
         ),
+        _tool(
+            get_task,
+            "Get the progress or the result of a background task.",
+            {"task_id": text},
+            summarize=_describe_task,
+            max_output_tokens=_ALREADY_CUT,
+        ),
     ]
     return {tool.name: tool for tool in tools}
 
@@ -38,6 +53,11 @@ def _tool(function: Callable[..., Any], description: str, properties: dict[str, 
     required = [name for name, schema in properties.items() if "default" not in schema]
     parameters = {"type": "object", "properties": properties, "required": required}
     return Tool(function.__name__, description, parameters, function, risk="low", timeout=_SECONDS, **options)
+
+
+def _describe_task(task: Outcome) -> str:
+    is_open = task.status in (Status.STARTED, Status.NEEDS_APPROVAL)
+    return task.text if is_open else f"{task.name} ended as '{task.status}'.\n{task.text}"
 
 
 def _list_found(route: Route) -> str:

@@ -44,6 +44,9 @@ class ReachConfig(BaseSettings):
     api_key: SecretStr | None = None
     context_window: _Count = 128_000
     max_steps: _Count = 10
+    max_corrections: Annotated[int, Field(ge=0)] = 2
+    max_replans: Annotated[int, Field(ge=0)] = 2
+    step_prompt: str | None = None
 
     encoder: _Place = DEFAULT_ENCODER
     encoder_prefixes: tuple[str, str] | None = None
@@ -68,6 +71,8 @@ class ReachConfig(BaseSettings):
     breaker_failures: _Count = 5
     breaker_cooldown: _Wait = 30.0
     max_output_tokens: _Count = 2000
+    job_timeout: _Seconds = 3600.0
+    max_jobs: _Count = 8
 
     state: _Place | None = None
 

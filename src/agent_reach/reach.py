@@ -8,8 +8,8 @@ from typing import Any, Self, Unpack
 
 from agent_reach.background import BackgroundLoop
 from agent_reach.builtins import built_in_tools
-from agent_reach.catalog.call import Call
-from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.call import Call, Work
+from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.options import NamedToolOptions, Overrides
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.registry import Catalog, default_registry
@@ -17,9 +17,12 @@ from agent_reach.catalog.tokens import count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.execution.executor import Executor
+from agent_reach.execution.jobs import Jobs
+from agent_reach.execution.recording import Recorder
 from agent_reach.execution.shaping import Shaper
 from agent_reach.guard.approvals import Approvals
 from agent_reach.guard.guard import Guard
+from agent_reach.guard.ledger import Ledger
 from agent_reach.routing.earlier import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
@@ -53,9 +56,14 @@ class Reach:
         self._shaper = Shaper(config, self._state, count)
         self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
         self._guard = Guard(config, self._catalog, built_ins, self._state.turns, self._executor.is_down)
-        self._approvals = Approvals(self._state, self._guard, config.approval_expiry, self._run)
+        self._recorder = Recorder(self._state, self._run)
+        self._jobs = Jobs(self._state, self._recorder, self._loop, config.max_jobs)
+        self._ledger = Ledger(self._state, self._guard.repeats, self._run_claimed)
+        self._approvals = Approvals(
+            self._state, self._guard, self._ledger, config.approval_expiry, self._executor.obstacle
+        )
         self._learner = Learner(config, self._catalog, self._state)
-        built_ins |= built_in_tools(self._router, self._shaper)
+        built_ins |= built_in_tools(self._router, self._shaper, self._jobs)
         for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
             self.load(source) if isinstance(source, str | os.PathLike) else self.add(source)
 
@@ -82,21 +90,24 @@ class Reach:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
         try:
             call = await self._guard.admit(name, arguments, Caller.of(context, conversation))
-            if call.tool.risk == "high":
-                return await self._approvals.park(call)
-            with self._guard.repeats.running(call):
-                outcome = await self._run(call)
+            if call.tool.risk == "high" and (parked := await self._approvals.park(call)):
+                return parked
+            is_recorded = call.tool.has_side_effects or call.tool.asynchronous
+            outcome = await self._ledger.run(call) if is_recorded else (await self._run(call))[0]
         except Stop as stop:
             return Outcome(stop.status, stop.text, name=name)
-        if outcome.status is Status.OK and (lesson := self._learner.lesson_in(call)):
+        if outcome.status in (Status.OK, Status.STARTED) and (lesson := self._learner.lesson_in(call)):
             await asyncio.to_thread(self._learner.remember, lesson)
         return outcome
 
-    async def _run(self, call: Call) -> Outcome:
+    async def _run_claimed(self, call_id: str, call: Call) -> Outcome:
+        return await (self._jobs.start if call.tool.asynchronous else self._recorder.run)(call_id, call)
+
+    async def _run(self, call: Call) -> tuple[Outcome, Work | None]:
         ending = await self._executor.run(call)
         outcome = await self._shaper.shape(call, ending)
         self._guard.repeats.note(call, outcome, retries_spent=ending.transient, in_doubt=ending.in_doubt)
-        return outcome
+        return outcome, ending.late
 
     # The catalogue
 
@@ -117,6 +128,7 @@ class Reach:
         file = Path(path).expanduser().resolve()
         tools = read_tools(file)
         self._catalog.own.replace_all(tools, file)
+        self._approvals.tool_files[str(file)] = None
         return tools
 
     def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:
@@ -144,15 +156,39 @@ class Reach:
 
     # Approval
 
-    async def aapprove(self, id: str, *, by: str | None = None) -> Outcome:
-        """Run a call that was waiting. Approving it again returns the first outcome."""
-        return await self._approvals.approve(id, by)
+    async def aapprove(self, id: str, *, by: str | None = None, always: bool = False) -> Outcome:
+        """Run a call that was waiting. Approving it again returns the first outcome.
+
+        With `always`, its tool needs no approval from now on, until its definition changes.
+        """
+        return await self._approvals.approve(id, by, always=always)
 
     async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Outcome:
         """Refuse a call that was waiting. The model reads `reason`."""
         return await self._approvals.deny(id, reason, by)
 
+    async def aresolve(self, id: str, *, happened: bool, by: str | None = None) -> Outcome:
+        """Settle a call whose outcome is unknown, once a person has checked."""
+        await self._ledger.resolve(id, by, happened=happened)
+        return await self._approvals.look(id)
+
+    # Jobs
+
+    def task(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
+        """How a job stands: `started`, with its progress, or how it ended. Given a caller, it must be theirs."""
+        return self._jobs.look(str(id), _asker(context, conversation))
+
+    async def acancel(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
+        """Stop a job, in whichever process it runs, and say how it ended."""
+        return await self._jobs.cancel(str(id), _asker(context, conversation))
+
     # Twins
+
+    async def atask(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
+        return await asyncio.to_thread(self.task, id, context=context, conversation=conversation)
+
+    def cancel(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
+        return self._loop.run(self.acancel(id, context=context, conversation=conversation))
 
     async def aroute(
         self,
@@ -172,16 +208,19 @@ class Reach:
     ) -> Outcome:
         return self._loop.run(self.acall(name, arguments, context=context, conversation=conversation))
 
-    def approve(self, id: str, *, by: str | None = None) -> Outcome:
-        return self._loop.run(self.aapprove(id, by=by))
+    def approve(self, id: str, *, by: str | None = None, always: bool = False) -> Outcome:
+        return self._loop.run(self.aapprove(id, by=by, always=always))
 
     def deny(self, id: str, reason: str = "", *, by: str | None = None) -> Outcome:
         return self._loop.run(self.adeny(id, reason, by=by))
 
+    def resolve(self, id: str, *, happened: bool, by: str | None = None) -> Outcome:
+        return self._loop.run(self.aresolve(id, happened=happened, by=by))
+
     # Lifetime
 
     def close(self) -> None:
-        """Stop the background loop and close the state. A state in memory is gone afterwards."""
+        """Interrupt the jobs that still run, and close the state. A state in memory is gone afterwards."""
         self._loop.close()
         self._router.close()
         self._state.close()
@@ -197,3 +236,7 @@ class Reach:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
+
+
+def _asker(context: Context | None, conversation: str | None) -> Owner | None:
+    return None if context is None and conversation is None else Caller.of(context, conversation).owner

@@ -42,7 +42,9 @@ class ScriptedModel:
         self.requests: list[Request] = []
         self._steps = steps
 
-    async def complete(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> Message:
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], *, schema: object = None
+    ) -> Message:
         self.requests.append(request := Request(list(map(to_chat, messages)), list(tools)))
         if len(self.requests) > len(self._steps):
             raise AssertionError(f"The script has {len(self._steps)} steps, and the model was asked once more.")

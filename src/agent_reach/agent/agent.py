@@ -1,23 +1,30 @@
-"""`Agent` carries conversations between a model and a `Reach`."""
+"""`Agent` puts a model to work with a `Reach`: in conversations, on single steps, and on plans."""
 
 import asyncio
 import os
-import threading
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from typing import Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agent_reach.agent.history import History
+from agent_reach.agent.plans.run import OnStep, Run
 from agent_reach.agent.queueing import TurnQueue
 from agent_reach.agent.reply import Reply
 from agent_reach.agent.turn import Turn
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.options import Overrides
 from agent_reach.config import ReachConfig
+from agent_reach.models.connection import Connection
 from agent_reach.models.messages import Model
 from agent_reach.reach import Reach, Source
 
+if TYPE_CHECKING:
+    from agent_reach.agent.plans.plan import GoalOrPlan
+    from agent_reach.agent.plans.runner import Runner
+
 DEFAULT_CONVERSATION = "default"
+
+Variables = Mapping[str, Any] | Iterable[str] | None
 
 _RULES = (
     "Use the tools when they help, and answer in the user's language. Never make up an argument or a result: "
@@ -29,7 +36,7 @@ class Agent:
     """One serves a whole application: history is kept apart by user and conversation.
 
     `instructions` open the system prompt. `model` stands in for the configured one, as
-    `agent_reach.testing.ScriptedModel` does in tests.
+    `agent_reach.testing.ScriptedModel` does in tests. Whatever asks a model raises `ModelError` if it cannot.
     """
 
     def __init__(
@@ -44,38 +51,111 @@ class Agent:
             raise TypeError(f"A model is named in the settings: Agent(ReachConfig(model={model!r})).")
         self.reach = Reach(config, tools)
         self._instructions = f"{instructions}\n\n{_RULES}".strip()
-        self._given_model = model
-        self._own_model: Model | None = None
-        self._connecting = threading.Lock()
+        self._connection = Connection(self.reach.config)
+        self._model = model or self._connection
         self._queue = TurnQueue()
 
     async def achat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
-        """Answer a message, calling tools on the way. Raises `ModelError` if the model cannot be asked."""
+        """Answer a message, calling tools on the way."""
         if not isinstance(text, str):
             raise TypeError(f"A message is text, not {type(text).__name__}.")
-        async with self._turn(context, conversation) as turn:
+        async with self._turn(_caller(context, conversation)) as turn:
             return await turn.chat(text)
 
-    async def aresume(self, *, context: Context | None = None, conversation: str | None = None) -> Reply:
-        """Go on after a call was approved or denied, or after a turn was interrupted."""
-        async with self._turn(context, conversation) as turn:
-            return await turn.resume()
+    async def aroute_step(
+        self, step: Mapping[str, Any] | str, variables: Variables = None, *, context: Context | None = None
+    ) -> dict[str, Any]:
+        """The tool and the valid arguments for a step, or the tool "none". Nothing is run.
 
-    def chat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
-        return self.reach._loop.run(self.achat(text, context=context, conversation=conversation))
+        A third key, `missing`, lists required parameters that the step does not supply. `variables` are values to
+        put in place of `{{name}}`, or only names, whose references then stay in the arguments.
+        """
+        from agent_reach.agent.steps.router import route_step
 
-    def resume(self, *, context: Context | None = None, conversation: str | None = None) -> Reply:
-        return self.reach._loop.run(self.aresume(context=context, conversation=conversation))
+        return await route_step(self.reach, self._model, Caller.of(context, None), step, variables)
+
+    async def arun(
+        self,
+        goal_or_plan: "GoalOrPlan",
+        variables: Mapping[str, Any] | None = None,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        on_step: OnStep | None = None,
+    ) -> Run:
+        """Run a plan: a file, a list of steps, or one that the model writes for a goal.
+
+        If the same caller left the same plan unfinished, that run goes on. `on_step` sees each step begin and end.
+        """
+        from agent_reach.agent.plans.plan import read_plan
+
+        return await self._runner(on_step).start(read_plan(goal_or_plan, variables), _caller(context, conversation))
+
+    async def aresume(
+        self,
+        run_id: str | None = None,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        on_step: OnStep | None = None,
+    ) -> Reply:
+        """Go on after a call was decided, or after an interruption: with the conversation, else with its newest run.
+
+        A plan gives a `Run`. Given the id of one that failed, its failed steps are tried again.
+        """
+        if run_id is not None:
+            return await self._runner(on_step).resume(str(run_id), context, retry=True)
+        caller = _caller(context, conversation)
+        async with self._turn(caller) as turn:
+            run_id = (
+                None
+                if turn.history.is_open
+                else await asyncio.to_thread(self.reach._state.stores.runs.unfinished, caller.owner)
+            )
+            if run_id is None:
+                return await turn.resume()
+        return await self._runner(on_step).resume(run_id, context, retry=False)
 
     def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:
         """Change a tool's options, for this agent alone."""
         self.reach.add_overrides(tool_name, **options)
 
+    # Twins
+
+    def chat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
+        return self.reach._loop.run(self.achat(text, context=context, conversation=conversation))
+
+    def route_step(
+        self, step: Mapping[str, Any] | str, variables: Variables = None, *, context: Context | None = None
+    ) -> dict[str, Any]:
+        return self.reach._loop.run(self.aroute_step(step, variables, context=context))
+
+    def run(
+        self,
+        goal_or_plan: "GoalOrPlan",
+        variables: Mapping[str, Any] | None = None,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        on_step: OnStep | None = None,
+    ) -> Run:
+        work = self.arun(goal_or_plan, variables, context=context, conversation=conversation, on_step=on_step)
+        return self.reach._loop.run(work)
+
+    def resume(
+        self,
+        run_id: str | None = None,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        on_step: OnStep | None = None,
+    ) -> Reply:
+        return self.reach._loop.run(self.aresume(run_id, context=context, conversation=conversation, on_step=on_step))
+
+    # Lifetime
+
     def close(self) -> None:
-        with self._connecting:
-            model, self._own_model = self._own_model, None
-        if model is not None:
-            model.close()
+        self._connection.close()
         self.reach.close()
 
     def __enter__(self) -> Self:
@@ -91,16 +171,16 @@ class Agent:
         await asyncio.to_thread(self.close)
 
     @asynccontextmanager
-    async def _turn(self, context: Context | None, conversation: str | None) -> AsyncIterator[Turn]:
-        caller = Caller.of(context, DEFAULT_CONVERSATION if conversation in (None, "") else conversation)
+    async def _turn(self, caller: Caller) -> AsyncIterator[Turn]:
         async with self._queue.turn(caller.owner):
-            model = self._given_model or self._own_model or await asyncio.to_thread(self._connect)
             history = await History.load(self.reach._state, caller.owner)
-            yield Turn(self.reach, model, self._instructions, caller, history)
+            yield Turn(self.reach, self._model, self._instructions, caller, history)
 
-    def _connect(self) -> Model:
-        from agent_reach.models.openai_chat import OpenAIChat  # the SDK takes half a second to import
+    def _runner(self, on_step: OnStep | None) -> "Runner":
+        from agent_reach.agent.plans.runner import Runner  # and with it the state, and the reader of files
 
-        with self._connecting:
-            self._own_model = self._own_model or OpenAIChat(self.reach.config)
-            return self._own_model
+        return Runner(self.reach, self._model, on_step)
+
+
+def _caller(context: Context | None, conversation: str | None) -> Caller:
+    return Caller.of(context, DEFAULT_CONVERSATION if conversation in (None, "") else conversation)

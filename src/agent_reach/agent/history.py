@@ -39,6 +39,11 @@ class History:
         settled = {message.settles for message in messages}
         return list(dict.fromkeys(m.awaits for m in messages if m.awaits and m.awaits not in settled))
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the last turn left something to go on with."""
+        return bool(self.awaited) or any(message.role == "tool" for message in self.messages[-1:])
+
     def hold(self, message: Message) -> None:
         """Saved only with the next message, so a request that the model never answered can simply be made again."""
         self._held.append(message)

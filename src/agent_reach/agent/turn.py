@@ -15,6 +15,7 @@ from agent_reach.models.chat_format import to_chat
 from agent_reach.models.messages import Message, Model, ToolCall
 from agent_reach.reach import Reach
 from agent_reach.routing.route import Route
+from agent_reach.state.records import Record
 
 MAX_CALLS_IN_A_STEP = 32
 
@@ -124,7 +125,7 @@ class Turn:
 
     async def _catch_up(self) -> bool:
         """Tell the model how its parked calls ended. Earlier messages are never rewritten, so this is a note."""
-        ended = [o for o in await self._awaited() if o.status not in (Status.NEEDS_APPROVAL, Status.STARTED)]
+        ended = [record.outcome for record in await self._awaited() if not record.is_undecided]
         for outcome in ended:
             call = f"{outcome.name}({shorten(compact_json(outcome.arguments), 300)})"
             opening = f"[From the system, not the user] The call {call} that waited for approval ended as"
@@ -134,10 +135,11 @@ class Turn:
         return bool(ended)
 
     async def _pending(self) -> list[Outcome]:
-        return [outcome for outcome in await self._awaited() if outcome.status is Status.NEEDS_APPROVAL]
+        return [record.outcome for record in await self._awaited() if record.status is Status.NEEDS_APPROVAL]
 
-    async def _awaited(self) -> list[Outcome]:
-        return [await self.reach._approvals.look(call_id) for call_id in self.history.awaited]
+    async def _awaited(self) -> list[Record]:
+        records = [await self.reach._approvals.record(call_id) for call_id in self.history.awaited]
+        return [record for record in records if record is not None]
 
 
 def _with_notice(text: str, request: str, why: tuple[str, str]) -> str:

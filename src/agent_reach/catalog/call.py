@@ -2,13 +2,18 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from asyncio import Task
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from agent_reach.catalog.context import Caller
+from agent_reach.catalog.job import Job
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
+
+Work = Future[Any] | Task[Any]
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,14 @@ class Call:
         """Equal for two calls of one tool that mean the same, with defaults spelt out or not."""
         written = json.dumps([self.tool.key, self.tool.defaults | self.arguments], sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()
+
+    @property
+    def job(self) -> Job | None:
+        # A job may hand its context on to an ordinary tool, which is no job.
+        return self.caller.context._job if self.tool.asynchronous else None
+
+    def with_context(self, **changes: Any) -> "Call":
+        return replace(self, caller=replace(self.caller, context=replace(self.caller.context, **changes)))
 
     def ended(
         self, status: Status, text: str, value: Any = None, *, id: str | None = None, result_id: str | None = None

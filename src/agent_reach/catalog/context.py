@@ -4,23 +4,44 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.job import Job
+
+_PROGRESS_CHARACTERS = 500
+
 
 @dataclass(frozen=True)
 class Context:
     """The caller, as your application knows them. The model never sees or sets it.
 
-    A tool receives it through a parameter annotated `Context`.
+    A tool receives it through a parameter annotated `Context`. For a tool with side effects it then has an
+    `idempotency_key`, the same for every attempt at one call, to pass on to a service that takes one.
     """
 
     user: str | None = None
     scopes: Collection[str] = frozenset()
     data: Mapping[str, Any] = field(default_factory=dict)
+    idempotency_key: str | None = field(default=None, compare=False, kw_only=True)
+    _job: Job | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         scopes = [self.scopes] if isinstance(self.scopes, str) else self.scopes
         object.__setattr__(self, "scopes", frozenset(scopes or ()))
         if self.data is None:
             object.__setattr__(self, "data", {})
+
+    def report(self, progress: object) -> None:
+        """Say how far an `asynchronous` tool has come. In any other tool this does nothing."""
+        if self._job is not None:
+            self._job.progress = encodable(str(progress)[:_PROGRESS_CHARACTERS].replace("\0", " "))
+
+    @property
+    def cancelled(self) -> bool:
+        """True once an `asynchronous` tool should stop. A thread cannot be interrupted, so a sync one has to look."""
+        if self._job is None or not self._job.cancelled:
+            return False
+        self._job.noticed = True
+        return True
 
 
 class Owner(NamedTuple):

@@ -1,5 +1,6 @@
 """The options of a tool, and their checks."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import isfinite
 from typing import Any, Literal, TypedDict
@@ -26,8 +27,10 @@ class ToolOptions(TypedDict, total=False):
     timeout: float
     max_retries: int
     retry_backoff: float
+    rate_limit: str
     summarize: Callable[[Any], Any]
     max_output_tokens: int
+    asynchronous: bool
     inline: bool
     idempotent: bool
     risk: Risk
@@ -83,6 +86,16 @@ def _number(expected: str, holds: Callable[[float], bool]) -> Callable[[Any], fl
     return check
 
 
+def parse_rate(written: str) -> tuple[int, float]:
+    """`10/min` gives 10 calls and 60 seconds."""
+    match = re.fullmatch(
+        r"([1-9]\d*)\s*(?:/|per )\s*([1-9]\d*)?\s*(s|sec|second|m|min|minute|h|hour|d|day)s?", written.lower()
+    )
+    if match is None or written.lower().endswith("ms"):
+        raise ValueError('calls in a time, such as "10/min" or "3/10s"')
+    return int(match[1]), int(match[2] or 1) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[match[3][0]]
+
+
 def _flag(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
@@ -108,8 +121,10 @@ CHECKS: dict[str, Callable[[Any], Any]] = {
     "timeout": _number("a number of seconds above 0", lambda seconds: seconds > 0),
     "max_retries": _number("a whole number, 0 or more", lambda count: isinstance(count, int) and count >= 0),
     "retry_backoff": _number("a number, 0 or more", lambda factor: factor >= 0),
+    "rate_limit": lambda value: parse_rate(_text(value)) and _text(value),
     "summarize": _function,
     "max_output_tokens": _number("a whole number above 0", lambda count: isinstance(count, int) and count > 0),
+    "asynchronous": _flag,
     "inline": _flag,
     "idempotent": _flag,
     "risk": _choice("low", "medium", "high"),
@@ -129,4 +144,6 @@ def check_options(tool_name: str, options: Mapping[str, Any]) -> dict[str, Any]:
                 checked[option] = CHECKS[option](value)
             except ValueError as expected:
                 raise DefinitionError(f"Tool {tool_name!r}: {option} must be {expected}, not {value!r}.") from None
+    if checked.get("inline") and checked.get("asynchronous"):
+        raise DefinitionError(f"Tool {tool_name!r} cannot be both inline and asynchronous.")
     return checked

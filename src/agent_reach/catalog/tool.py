@@ -37,8 +37,10 @@ class Tool:
     timeout: float | None = None
     max_retries: int | None = None
     retry_backoff: float | None = None
+    rate_limit: str | None = None
     summarize: Callable[[Any], Any] | None = None
     max_output_tokens: int | None = None
+    asynchronous: bool = False
     inline: bool = False
     idempotent: bool = False
 

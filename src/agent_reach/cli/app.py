@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from agent_reach.cli.approvals import approvals
 from agent_reach.cli.call import call
 from agent_reach.cli.chat import chat
 from agent_reach.cli.evaluate import evaluate
@@ -15,12 +16,14 @@ from agent_reach.cli.learning import forget, learn, learned
 from agent_reach.cli.lint import lint
 from agent_reach.cli.output import complain
 from agent_reach.cli.route import route
+from agent_reach.cli.run import run
+from agent_reach.cli.tasks import tasks
 from agent_reach.cli.tools import tools
 from agent_reach.errors import ReachError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("eval")(evaluate)
-for command in (route, call, chat, tools, lint, learn, learned, forget):
+for command in (route, call, chat, run, tools, approvals, tasks, lint, learn, learned, forget):
     app.command()(command)
 
 

@@ -20,6 +20,9 @@ def decide(reach: Reach, waiting: Outcome) -> Outcome:
     assert waiting.id is not None
     arguments = json.dumps(waiting.arguments, ensure_ascii=False, indent=2)
     say(f"{waiting.name} needs your approval to run with:\n{arguments}", "yellow", aside=True)
-    if typer.confirm("Run it?", err=True):
-        return reach.approve(waiting.id, by=getpass.getuser())
+    answer = ""
+    while answer not in ("y", "yes", "n", "no", "a", "always"):
+        answer = typer.prompt("Run it? (y)es, (n)o, (a)lways for this tool", "n", err=True).strip().lower()
+    if not answer.startswith("n"):
+        return reach.approve(waiting.id, by=getpass.getuser(), always=answer.startswith("a"))
     return reach.deny(waiting.id, by=getpass.getuser())

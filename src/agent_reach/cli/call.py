@@ -8,7 +8,8 @@ import typer
 from agent_reach.catalog.outcome import Status
 from agent_reach.cli.asking import can_ask, decide
 from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, opened
-from agent_reach.cli.output import outcome_data, print_json, say
+from agent_reach.cli.output import outcome_data, print_json, print_outcome
+from agent_reach.cli.waiting import finished
 
 
 def call(
@@ -25,9 +26,10 @@ def call(
         outcome = reach.call(name, sys.stdin.read() if arguments == "-" else arguments, context=context_of(user, scope))
         if outcome.status is Status.NEEDS_APPROVAL and can_ask() and not as_json:
             outcome = decide(reach, outcome)
+        outcome = finished(reach, outcome)
     if as_json:
         print_json(outcome_data(outcome))
     else:
-        say(outcome.text if outcome.status is Status.OK else f"{outcome.status}: {outcome.text}")
+        print_outcome(outcome)
     if outcome.status is not Status.OK:
         raise typer.Exit(1)

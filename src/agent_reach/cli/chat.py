@@ -4,16 +4,19 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from functools import partial
+from itertools import chain
 from typing import Annotated
 
 import typer
 
 from agent_reach.agent.agent import Agent
+from agent_reach.agent.history import History
 from agent_reach.agent.reply import Reply
-from agent_reach.catalog.context import Context
+from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.tokens import compact_json, shorten
 from agent_reach.cli.asking import can_ask, decide
-from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, settings, tool_files
+from agent_reach.cli.options import AsJson, BaseUrl, ModelName, Scopes, StateFile, ToolFiles, User, context_of, working
 from agent_reach.cli.output import complain, outcome_data, print_json, say
 from agent_reach.errors import ModelError
 
@@ -21,8 +24,8 @@ from agent_reach.errors import ModelError
 def chat(
     message: Annotated[str | None, typer.Argument(help="Answer this one message, and exit.")] = None,
     tools: ToolFiles = None,
-    model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
-    base_url: Annotated[str | None, typer.Option(help="The address of an OpenAI-compatible server.")] = None,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
     conversation: Annotated[str | None, typer.Option(help="Go on with this conversation, or start it.")] = None,
     user: User = None,
     scope: Scopes = None,
@@ -30,12 +33,11 @@ def chat(
     as_json: AsJson = False,
 ) -> None:
     """Talk to a model that has your tools. End with Ctrl-D or "exit"."""
-    files, context = tool_files(tools), context_of(user, scope)
-    conversation = conversation or f"chat-{secrets.token_hex(4)}"
-    with redirect_stdout(sys.stderr):
-        agent = Agent(settings(files, model=model, base_url=base_url, state=state), files)
-    with agent:
-        for text in _typed_messages() if message is None else [message]:
+    context, conversation = context_of(user, scope), conversation or f"chat-{secrets.token_hex(4)}"
+    with working(tools, model=model, base_url=base_url, state=state) as agent:
+        history = agent.reach._loop.run(History.load(agent.reach._state, Caller.of(context, conversation).owner))
+        opening = [None] * history.is_open  # it first goes on from where it was left
+        for text in chain(opening, _typed_messages()) if message is None else [message]:
             try:
                 for reply in _replies(agent, text, context, conversation, asking=can_ask() and not as_json):
                     _print_reply(reply, conversation, as_json=as_json)
@@ -54,9 +56,10 @@ def _typed_messages() -> Iterator[str]:
                 yield text
 
 
-def _replies(agent: Agent, text: str, context: Context, conversation: str, *, asking: bool) -> Iterator[Reply]:
+def _replies(agent: Agent, text: str | None, context: Context, conversation: str, *, asking: bool) -> Iterator[Reply]:
     with redirect_stdout(sys.stderr):
-        reply = agent.chat(text, context=context, conversation=conversation)
+        turn = agent.resume if text is None else partial(agent.chat, text)
+        reply = turn(context=context, conversation=conversation)
     yield reply
     while reply.pending and asking:
         with redirect_stdout(sys.stderr):

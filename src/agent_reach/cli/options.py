@@ -8,7 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
+from agent_reach.agent.agent import Agent
 from agent_reach.catalog.context import Context
+from agent_reach.cli.waiting import wait_for_jobs
 from agent_reach.config import ReachConfig, find_config_file, read_config_file
 from agent_reach.errors import ConfigError
 from agent_reach.reach import Reach
@@ -20,6 +22,8 @@ ToolFiles = Annotated[
 TopK = Annotated[int | None, typer.Option("--top-k", help="The most tools to route.")]
 Budget = Annotated[int | None, typer.Option("--budget", help="The most tokens for tool definitions.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ModelName = Annotated[str | None, typer.Option("--model", help="The model's name.")]
+BaseUrl = Annotated[str | None, typer.Option("--base-url", help="The address of the model's server.")]
 User = Annotated[str | None, typer.Option("--user", help="Act for this user.")]
 Scopes = Annotated[list[str] | None, typer.Option("--scope", help="A scope that the user holds; repeatable.")]
 StateFile = Annotated[str | None, typer.Option("--state", help="The state's file. Otherwise, .reach/state.db.")]
@@ -47,8 +51,20 @@ def settings(files: list[Path], **given: Any) -> ReachConfig:
 
 
 @contextmanager
-def opened(given: list[Path] | None, **overrides: Any) -> Iterator[Reach]:
+def working(given: list[Path] | None, *, needs_tools: bool = True, **overrides: Any) -> Iterator[Agent]:
+    """Without `needs_tools`, the files only say where the state is, and are not loaded."""
+    knows_state = not needs_tools and (overrides.get("state") or ReachConfig().state or find_config_file())
+    files = [] if knows_state else tool_files(given)
+    with redirect_stdout(sys.stderr):
+        agent = Agent(settings(files, **overrides), files if needs_tools else [])
+    with agent:
+        yield agent
+        with redirect_stdout(sys.stderr):
+            wait_for_jobs(agent.reach)
+
+
+@contextmanager
+def opened(given: list[Path] | None, **options: Any) -> Iterator[Reach]:
     """While it is open, what tools print goes to stderr and cannot spoil the command's output."""
-    files = tool_files(given)
-    with redirect_stdout(sys.stderr), Reach(settings(files, **overrides), files) as reach:
-        yield reach
+    with working(given, **options) as agent, redirect_stdout(sys.stderr):
+        yield agent.reach

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent_reach.catalog.encoding import as_json, encodable
-from agent_reach.catalog.outcome import Outcome
+from agent_reach.catalog.outcome import Outcome, Status
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -42,6 +42,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     for row in rows:
         table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     Console().print(table)
+
+
+def print_outcome(outcome: Outcome) -> None:
+    say(outcome.text if outcome.status is Status.OK else f"{outcome.status}: {outcome.text}")
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,21 +2,38 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from itertools import islice
 from typing import Any
 
 from agent_reach.background import on_callers_thread, start_thread
+from agent_reach.catalog.call import Work
+from agent_reach.catalog.job import Job
 from agent_reach.errors import ReachToolError
 
 MAX_ABANDONED = 8
 MAX_THREADS = 32
 MAX_YIELDED = 1_000_000
 
+_SECONDS_BETWEEN_LOOKS = 0.1
+_SECONDS_TO_NOTICE = 1.0
+
 
 class Overdue(TimeoutError):
-    """The attempt's time ran out. The work may still finish."""
+    """The attempt's time ran out. The `work` may still finish."""
+
+    def __init__(self, seconds: float, work: Work) -> None:
+        super().__init__(f"no answer within {seconds:g} s")
+        self.work = work
+
+
+class Cancelled(Exception):
+    """A person cancelled the job. If it could not be stopped, `work` goes on."""
+
+    def __init__(self, work: Work | None = None) -> None:
+        self.work = work
 
 
 class Stuck(Exception):
@@ -27,7 +44,7 @@ class Attempts:
     """The attempts of one tool. Python cannot kill a thread, so one that is overdue is left behind, and counted."""
 
     def __init__(self) -> None:
-        self._abandoned: set[Future[Any] | asyncio.Task[Any]] = set()
+        self._abandoned: set[Work] = set()
         self._threads: set[Future[Any]] = set()
 
     @property
@@ -56,10 +73,36 @@ class Attempts:
             alarm.cancel()
             task.remove_done_callback(wake)
         if not task.done():
-            self._abandon(task, thread, interrupt=interrupt)
-            raise Overdue(f"no answer within {seconds:g} s")
+            raise Overdue(seconds, self._abandon(task, thread, interrupt=interrupt))
         if task.cancelled():
             raise RuntimeError("it raised CancelledError")
+        return task.result()
+
+    async def run_job(
+        self, work: Callable[[], Any], seconds: float, job: Job, *, is_async: bool, interrupt: bool
+    ) -> Any:
+        """As `run`, until the job is cancelled. A coroutine is then interrupted, and a thread given time to notice."""
+        thread = None if is_async else start_thread(lambda: _drained(work()))
+        task = asyncio.create_task(_result_of(work, thread, lambda: None))
+        deadline = time.monotonic() + seconds
+        try:
+            while not (task.done() or job.cancelled) and (left := deadline - time.monotonic()) > 0:
+                await asyncio.wait([task], timeout=min(left, _SECONDS_BETWEEN_LOOKS))
+            if job.cancelled and not task.done():
+                if is_async:
+                    task.cancel()
+                await asyncio.wait([task], timeout=_SECONDS_TO_NOTICE)
+        except asyncio.CancelledError:
+            job.cancelled = True
+            self._abandon(task, thread, interrupt=True)
+            raise
+        if not task.done():
+            late = self._abandon(task, thread, interrupt=interrupt)
+            was_cancelled, job.cancelled = job.cancelled, job.cancelled or interrupt
+            raise Cancelled(late) if was_cancelled else Overdue(seconds, late)
+        if task.cancelled() or job.noticed:
+            _ = task.cancelled() or task.exception()  # so asyncio does not warn
+            raise Cancelled
         return task.result()
 
     async def _start_thread(self, work: Callable[[], Any]) -> Future[Any]:
@@ -72,13 +115,14 @@ class Attempts:
         thread.add_done_callback(self._threads.discard)
         return thread
 
-    def _abandon(self, task: asyncio.Task[Any], thread: Future[Any] | None, *, interrupt: bool) -> None:
+    def _abandon(self, task: asyncio.Task[Any], thread: Future[Any] | None, *, interrupt: bool) -> Work:
         if interrupt:
             task.cancel()
         task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # so asyncio does not warn
         running = task if thread is None or thread.done() else thread
         self._abandoned.add(running)
         running.add_done_callback(self._abandoned.discard)
+        return running
 
 
 async def run_inline(work: Callable[[], Any]) -> Any:

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from agent_reach.catalog.call import Work
 from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ReachToolError
-from agent_reach.execution.attempts import Overdue
+from agent_reach.execution.attempts import Cancelled, Overdue
 from agent_reach.execution.faults import http_status, is_input_check, is_timeout, is_transient
 
 _GIVE_UP = "Stop calling {name} for now. Tell the user that it is unavailable, and that they can try again later."
@@ -20,6 +21,7 @@ class Ending(NamedTuple):
     text: str = ""
     transient: bool = False
     in_doubt: bool = False
+    late: Work | None = None
 
 
 def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Ending:
@@ -33,7 +35,11 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
     if is_input_check(error, function):
         return Ending(Status.INVALID, text=f"{name} refused its arguments: {error}")
     if transient and is_timeout(error):
-        return _timeout(tool, f" ({error})" if isinstance(error, Overdue) else "")
+        return (
+            _timeout(tool, f" ({error})")._replace(late=error.work)
+            if isinstance(error, Overdue)
+            else _timeout(tool, "")
+        )
     status = http_status(error)
     cause = f"HTTP {status}" if status else "a connection error" if transient else "an internal error"
     partly = " It may have been carried out in part." if tool.has_side_effects else ""
@@ -41,6 +47,14 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
     return Ending(
         Status.FAILED, text=f"{name} failed with {cause}.{partly} {advice}", transient=transient, in_doubt=True
     )
+
+
+def cancelled(tool: Tool, error: Cancelled) -> Ending:
+    if error.work is not None and not tool.is_repeatable:
+        text = f"{tool.name} was cancelled but could not be stopped, so it may still happen. Do not call it again."
+        return Ending(Status.UNKNOWN, text=text, in_doubt=True, late=error.work)
+    partly = " It may have been carried out in part." * tool.has_side_effects
+    return Ending(Status.CANCELLED, text=f"{tool.name} was cancelled.{partly}")
 
 
 def unavailable(tool: Tool, reason: str) -> Ending:

@@ -6,14 +6,16 @@ import math
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.call import Call
+from agent_reach.catalog.options import parse_rate
 from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.signature import Signature
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError
-from agent_reach.execution.attempts import Attempts, Overdue, Stuck, run_inline
+from agent_reach.execution.attempts import Attempts, Cancelled, Overdue, Stuck, run_inline
 from agent_reach.execution.breaker import Breaker, Pass
-from agent_reach.execution.endings import Ending, failure, unavailable
+from agent_reach.execution.endings import Ending, cancelled, failure, unavailable
+from agent_reach.execution.rates import Rate
 from agent_reach.execution.retries import wait_before_retry
 
 log = logging.getLogger("agent_reach.execution")
@@ -24,6 +26,7 @@ _STUCK = "too many earlier calls to it are still hanging"
 class _Health(NamedTuple):
     breaker: Breaker
     attempts: Attempts
+    rate: Rate
 
 
 class Executor:
@@ -35,13 +38,21 @@ class Executor:
         health = self._health.get(tool.key)
         return health is not None and (health.breaker.is_open or health.attempts.stuck)
 
-    async def run(self, call: Call) -> Ending:
-        breaker, attempts = self._health_of(call.tool)
+    def obstacle(self, tool: Tool, *, starting: bool = False) -> str | None:
+        """Why the tool cannot run just now, if it cannot. With `starting`, a call is counted against its rate."""
+        breaker, attempts, rate = self._health_of(tool)
         if attempts.stuck:
-            return unavailable(call.tool, _STUCK)
-        if (held := breaker.admit()) is None:
-            seconds = max(1, math.ceil(breaker.seconds_left))
-            return unavailable(call.tool, f"it keeps failing, and is paused for {seconds} s")
+            return _STUCK
+        if breaker.is_open:
+            return f"it keeps failing, and is paused for {max(1, math.ceil(breaker.seconds_left))} s"
+        if tool.rate_limit and (wait := rate.wait(*parse_rate(tool.rate_limit), take=starting)):
+            return f"it is limited to {tool.rate_limit}, and can be called again in {math.ceil(wait)} s"
+        return None
+
+    async def run(self, call: Call) -> Ending:
+        breaker, attempts, _ = self._health_of(call.tool)
+        if (reason := self.obstacle(call.tool, starting=True)) or (held := breaker.admit()) is None:
+            return unavailable(call.tool, reason or "it keeps failing")
         try:
             ending = await self._run_with_retries(call, attempts, once=held is Pass.TRIAL)
         except BaseException:
@@ -60,10 +71,12 @@ class Executor:
                 return Ending(Status.OK, await self._attempt(call, signature, attempts))
             except Stuck:
                 return unavailable(call.tool, _STUCK)
+            except Cancelled as error:
+                return cancelled(call.tool, error)
             except Exception as error:
                 ending = failure(call.tool, signature.function, error)
                 _log_failure(call.tool, ending, error)
-                may_retry = ending.transient and not once and not attempts.stuck
+                may_retry = ending.transient and not (once or attempts.stuck or (call.job and call.job.cancelled))
                 wait = wait_before_retry(call.tool, self._config, error, retries) if may_retry else None
             if wait is None:
                 return ending
@@ -75,13 +88,15 @@ class Executor:
         work = signature.bind(call.arguments, call.caller)  # anew each time, since a tool may change its arguments
         if tool.inline:
             return await run_inline(work)
-        seconds = tool.timeout or self._config.default_timeout
-        return await attempts.run(work, seconds, is_async=signature.is_async, interrupt=not tool.has_side_effects)
+        manner = {"is_async": signature.is_async, "interrupt": not tool.has_side_effects}
+        if call.job is not None:
+            return await attempts.run_job(work, tool.timeout or self._config.job_timeout, call.job, **manner)
+        return await attempts.run(work, tool.timeout or self._config.default_timeout, **manner)
 
     def _health_of(self, tool: Tool) -> _Health:
         if tool.key not in self._health:
             breaker = Breaker(tool.key, self._config.breaker_failures, self._config.breaker_cooldown)
-            self._health.setdefault(tool.key, _Health(breaker, Attempts()))
+            self._health.setdefault(tool.key, _Health(breaker, Attempts(), Rate()))
         return self._health[tool.key]
 
 

@@ -72,6 +72,12 @@ class Guard:
         arguments, note = self._arguments.check(tool, given)
         return Call(tool, await _fitted_to_code(tool, arguments, caller), caller, note)
 
+    async def vet(self, tool: Tool, given: object, caller: Caller) -> dict[str, Any]:
+        """Valid arguments for a call that is not about to run, so its code is not imported for it. Raises `Stop`."""
+        if tool.handler is not None and tool.handler.schema_is_derived:
+            return (await self.check(tool, given, caller)).arguments
+        return self._arguments.check(tool, given)[0]
+
 
 async def _fitted_to_code(tool: Tool, arguments: dict[str, Any], caller: Caller) -> dict[str, Any]:
     """The function's own types know what a schema cannot say, such as which dates exist."""

@@ -80,6 +80,11 @@ class Repeats:
     def note_denied(self, owner: Owner, digest: str) -> None:
         self._extend(owner, digest, "denial")
 
+    def forgive(self, owner: Owner, tool_key: str, digest: str) -> None:
+        turn = self._turns.current(owner)
+        turn.streaks.pop(digest, None)
+        turn.stopped.pop(tool_key, None)
+
     def note_rejected(self, owner: Owner, stop: Stop) -> Stop:
         """The same objection, made too often in a turn, becomes a refusal."""
         if stop.status is not Status.INVALID or not owner.conversation:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Protocol
 
+from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.wire import Definition
 
 
@@ -37,7 +38,9 @@ class Message:
 
 
 class Model(Protocol):
-    async def complete(self, messages: Sequence[Message], tools: Sequence[Definition]) -> Message:
-        """The assistant's next message. Raises `ModelError`."""
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[Definition], *, schema: Schema | None = None
+    ) -> Message:
+        """The assistant's next message, as JSON of `schema` where the server can see to that. Raises `ModelError`."""
 
     def close(self) -> None: ...

@@ -7,6 +7,7 @@ from typing import Any
 import openai
 
 from agent_reach.background import BackgroundLoop
+from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tokens import shorten
 from agent_reach.catalog.wire import Definition
 from agent_reach.config import ReachConfig
@@ -30,9 +31,11 @@ class OpenAIChat:
         self._client = openai.AsyncOpenAI(base_url=base_url, api_key=key or "none")  # local servers want no key
         self._loop = BackgroundLoop()
 
-    async def complete(self, messages: Sequence[Message], tools: Sequence[Definition]) -> Message:
+    async def complete(
+        self, messages: Sequence[Message], tools: Sequence[Definition], *, schema: Schema | None = None
+    ) -> Message:
         request = {"model": self._model, "messages": list(map(to_chat, messages))} | ({"tools": tools} if tools else {})
-        body = await self._loop.arun(self._post(request))
+        body = await self._loop.arun(self._post_for_json(request, schema) if schema else self._post(request))
         try:
             choice, taken_ids = body["choices"][0], {call.id for message in messages for call in message.calls}
             return from_chat(choice["message"], taken_ids, choice.get("finish_reason"))
@@ -42,6 +45,20 @@ class OpenAIChat:
     def close(self) -> None:
         self._loop.run(self._client.close())
         self._loop.close()
+
+    async def _post_for_json(self, request: dict[str, Any], schema: Schema) -> Any:
+        """With the strictest format that the server takes."""
+        formats = [
+            {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}},
+            {"type": "json_object"},
+        ]
+        for answer_format in formats:
+            try:
+                return await self._post(request | {"response_format": answer_format})
+            except ModelError as error:
+                if getattr(error.__cause__, "status_code", None) not in (400, 422):
+                    raise
+        return await self._post(request)
 
     async def _post(self, request: dict[str, Any]) -> Any:
         try:

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from agent_reach.catalog.outcome import Outcome
+from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
 
 
@@ -47,7 +47,7 @@ class Route:
     shrunk: list[str]
     _definitions: list[dict[str, Any]] = field(repr=False)
     _cost_of_all: Callable[[], int] = field(repr=False, compare=False)
-    _widened: Callable[[list[Tool], bool], "Route"] = field(repr=False, compare=False)
+    _widened: Callable[[list[Tool], frozenset[str]], "Route"] = field(repr=False, compare=False)
 
     def schemas(self) -> list[dict[str, Any]]:
         """The `tools` of an OpenAI request."""
@@ -59,6 +59,12 @@ class Route:
         return self._cost_of_all() - self.tokens
 
     def after(self, outcome: Outcome) -> "Route":
-        """The route for the next step: with what `find_tools` found, and `read_result` once a result was cut."""
+        """The route for the next step: with what `find_tools` found, and the built-in tools that are now of use."""
         found = outcome.value.tools if isinstance(outcome.value, Route) else []
-        return self._widened(found, outcome.result_id is not None) if found or outcome.result_id else self
+        task = outcome.value if isinstance(outcome.value, Outcome) else outcome
+        helpers = helpers_for(long_result=task.result_id is not None, task=outcome.status is Status.STARTED)
+        return self._widened(found, helpers) if found or helpers else self
+
+
+def helpers_for(*, long_result: bool, task: bool) -> frozenset[str]:
+    return frozenset(["read_result"] * long_result + ["get_task"] * task)

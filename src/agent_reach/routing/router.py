@@ -8,15 +8,16 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.tokens import TokenCounter, shorten
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
+from agent_reach.errors import StateError
 from agent_reach.routing.budget import Budget
 from agent_reach.routing.earlier import History, as_history, carry_over, text_of, turns_in
 from agent_reach.routing.packing import Packer
-from agent_reach.routing.route import Match, Ranking, Route
+from agent_reach.routing.route import Match, Ranking, Route, helpers_for
 from agent_reach.routing.selection import Choice, Selector
 from agent_reach.routing.shelf import Shelf, View
 from agent_reach.state.state import State
@@ -70,7 +71,9 @@ class Router:
         own = rank(request)
         budget = Budget.of(self._config, request, self._tokens_in([query, *(history or ())]))
         choice = Choice.of(self._config, view, carry_over(own, earlier, view, rank), budget)
-        route = self._selector.route(replace(choice, has_long_result=any(turn.has_long_result for turn in earlier)))
+        has_task = view.shelf.has_jobs and self._has_task(caller.owner)
+        helpers = helpers_for(long_result=any(turn.has_long_result for turn in earlier), task=has_task)
+        route = self._selector.route(replace(choice, helpers=helpers))
         if starting:
             turn = turns.current(caller.owner)
             turn.is_small_talk = own.is_small_talk
@@ -88,6 +91,13 @@ class Router:
             self._state.turns.current(caller.owner).found.update(tool.name for tool in routed)
         return self._selector.route(Choice(view, ranking, routed, Budget.of(self._config, query, 0).whole))
 
+    def shortlist(self, query: str, context: Context, count: int) -> list[Tool]:
+        """For a model that is to choose: the best `count` and the core tools, or all if ranking cannot tell."""
+        view = self._view(context)
+        ranking = self._rank(query, view, count)
+        others = view if ranking.blind or len(view) <= count else view.core
+        return list(dict.fromkeys([*(match.tool for match in ranking.matches), *others]))
+
     def routes_under(self, configs: Sequence[ReachConfig], query: str, context: Context) -> list[Route]:
         """What `route` would give under each of these settings, from one ranking."""
         request, view, used = _within_limit(query), self._view(context), self._tokens_in([query])
@@ -100,6 +110,12 @@ class Router:
             loaded, self._loaded = self._loaded, None
         if loaded is not None:
             loaded.close()
+
+    def _has_task(self, owner: Owner) -> bool:
+        try:
+            return self._state.exists and self._state.stores.jobs.any_lately(owner)
+        except StateError:  # routing goes on without the state, and get_task could not
+            return False
 
     def _tokens_in(self, messages: History) -> int:
         """Counted no further than the window, past which the number changes nothing."""

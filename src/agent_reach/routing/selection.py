@@ -22,7 +22,7 @@ class Choice:
     ranking: Ranking
     routed: list[Tool]
     budget: Budget
-    has_long_result: bool = False
+    helpers: frozenset[str] = frozenset()  # the built-in tools that have something to work on
 
     @classmethod
     def of(cls, config: ReachConfig, view: View, ranking: Ranking, budget: Budget) -> "Choice":
@@ -44,7 +44,7 @@ class Selector:
         view, core = choice.view, choice.view.core
         routed = [tool for tool in choice.routed if tool.priority != "core"]
         routed.sort(key=lambda tool: tool.priority == "low")
-        built_ins = [self._built_ins["read_result"]] * choice.has_long_result
+        built_ins = [self._built_ins[name] for name in sorted(choice.helpers)]
         packed = (
             self._packer.pack(core, built_ins, routed, choice.budget) if len(core) + len(routed) == len(view) else None
         )
@@ -66,7 +66,6 @@ class Selector:
             partial(self._widen, choice),
         )
 
-    def _widen(self, choice: Choice, found: list[Tool], has_long_result: bool) -> Route:
+    def _widen(self, choice: Choice, found: list[Tool], helpers: frozenset[str]) -> Route:
         routed = list(dict.fromkeys([*found, *choice.routed]))
-        has_long_result |= choice.has_long_result
-        return self.route(replace(choice, routed=routed, budget=choice.budget.whole, has_long_result=has_long_result))
+        return self.route(replace(choice, routed=routed, budget=choice.budget.whole, helpers=choice.helpers | helpers))

@@ -17,6 +17,7 @@ class Shelf:
         self.tools = [tool for family in snapshot.families.values() for tool in family]
         self.positions = {tool: position for position, tool in enumerate(self.tools)}
         self.core = [tool for tool in self.tools if tool.priority == "core"]
+        self.has_jobs = any(tool.asynchronous for tool in self.tools)
         self.mentions = Mentions(snapshot.families)
         self.conditional = [
             family

@@ -1,90 +1,191 @@
-"""Calls that wait for a person. Each moves one way, so it is claimed by one process at most once."""
+"""The ledger: every call with side effects, and every job, written down before it runs.
+
+    needs_approval ─▶ started ─▶ how it ended
+          └─▶ refused     └─▶ unknown ─▶ ok or failed, by a late result or a person
+
+Each move is a compare-and-set, so it is made by one process at most.
+"""
 
 import json
 import secrets
 import time
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from agent_reach.catalog.call import Call
+from agent_reach.catalog.context import Owner
 from agent_reach.catalog.encoding import as_json
-from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.state.database import Database
 from agent_reach.state.records import Record, written_context
 from agent_reach.state.runners import Runners
 from agent_reach.state.tables import calls
 
+SECONDS_IN_MEMORY = 86_400
+JOBS_LISTED = 100
+
+_OPEN = (Status.NEEDS_APPROVAL, Status.STARTED, Status.UNKNOWN)
 _WAITING = (
     "{name} has not run: it needs a person's approval (id {id}). "
     "Tell the user what is waiting. Do not call it again, and do not say that it is done."
 )
+_RUNNING = "It is running."
+_RUNNING_AS_JOB = 'The same call is already running. Call get_task(task_id="{id}").'
 _EXPIRED = "Nobody approved this call in time, so it did not run."
 _ORPHANED = (
     "The process that ran this call died, so it may or may not have happened. "
     "Do not call it again. Tell the user that someone has to check."
 )
+_ORPHANED_BUT_SAFE = "The process that ran this call died. It is safe to make it again."
+_IN_DOUBT = (
+    "The same call (id {id}) may already have happened, so it is refused until a person has checked. Tell the user."
+)
 
 
 class Calls:
+    """`park`, `begin` and `claim` raise `Stop` while the same call in that conversation is in doubt."""
+
     def __init__(self, database: Database, runners: Runners) -> None:
         self._database = database
         self._runners = runners
+        self._pruned_at = time.time()
 
     def park(self, call: Call, seconds: float) -> Record:
         """The same call by the same caller, while it waits, is the same record."""
-        same = {
-            "user_id": call.caller.owner.user,
-            "conversation": call.caller.owner.conversation,
-            "context": written_context(call.caller.context),
-            "digest": call.digest,
-            "fingerprint": call.tool.fingerprint,
-            "status": Status.NEEDS_APPROVAL,
-        }
-        now = time.time()
+        same = {"context": written_context(call.caller.context), "fingerprint": call.tool.fingerprint}
         with self._database.transaction() as connection:
-            call_id = connection.scalar(select(calls.c.id).filter_by(**same).where(calls.c.expires_at > now))
+            self._refuse_if_in_doubt(connection, call)
+            call_id = connection.scalar(
+                select(calls.c.id).where(_twins(call)).filter_by(status=Status.NEEDS_APPROVAL, **same)
+            )
             if call_id is None:
-                call_id = f"c_{secrets.token_hex(6)}"
-                row = {"id": call_id, "tool": call.tool.key, "arguments": json.dumps(call.arguments)}
-                row["text"] = _WAITING.format(name=call.tool.name, id=call_id)
-                connection.execute(calls.insert(), same | row | {"created_at": now, "expires_at": now + seconds})
-            return Record.from_row(connection.execute(select(calls).filter_by(id=call_id)).mappings().one())
+                call_id = self._insert(connection, call, status=Status.NEEDS_APPROVAL, expires_at=time.time() + seconds)
+                _move(connection, call_id, Status.NEEDS_APPROVAL, text=_WAITING.format(name=call.tool.name, id=call_id))
+            return _records(connection, calls.c.id == call_id)[0]
+
+    def begin(self, call: Call) -> str:
+        """Claim a call that needs no approval. One that is safe to repeat and was cut short keeps its id."""
+        running = self._running(call)
+        with self._database.transaction() as connection:
+            self._refuse_if_in_doubt(connection, call)
+            latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
+            last = connection.execute(latest.limit(1)).first() if call.tool.idempotent else None
+            if last is not None and last.status in (Status.CANCELLED, Status.TIMEOUT) and not last.cancel_asked:
+                _move(connection, last.id, last.status, **running)
+                return str(last.id)
+            return self._insert(connection, call, **running)
+
+    def claim(self, call_id: str, call: Call, by: str | None) -> bool:
+        """Approve a waiting call, or take up one that was cut short. Only who is told True may run it."""
+        running = self._running(call)
+        with self._database.transaction() as connection:
+            self._settle_lapsed(connection, _twins(call))
+            record = _records(connection, calls.c.id == call_id)[0]
+            if not record.can_be_approved:
+                return False
+            self._refuse_if_in_doubt(connection, call)
+            decision = {} if record.was_cut_short else {"decided_by": by, "decided_at": time.time()}
+            return _move(connection, call_id, record.status, **running, **decision)
+
+    def refuse(self, call_id: str, by: str | None, text: str) -> bool:
+        decision = {"decided_by": by, "decided_at": time.time()}
+        return self._end(call_id, Status.NEEDS_APPROVAL, status=Status.REFUSED, text=text, **decision)
+
+    def resolve(self, call_id: str, by: str | None, status: Status, text: str) -> bool:
+        return self._end(call_id, Status.UNKNOWN, status=status, text=text, resolved_by=by or "")
+
+    def finish(self, call_id: str, outcome: Outcome, *, late: bool = False) -> bool:
+        ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id}
+        origin, value = Status.UNKNOWN if late else Status.STARTED, as_json(outcome.value)
+        with self._database.transaction() as connection:
+            return _move(connection, call_id, origin, **ending, value=value, ended_at=time.time())
 
     def get(self, call_id: str) -> Record | None:
         with self._database.transaction() as connection:
-            self._settle_if_lapsed(connection, call_id)
-            row = connection.execute(select(calls).filter_by(id=call_id)).mappings().first()
-        return None if row is None else Record.from_row(row)
+            self._settle_lapsed(connection, calls.c.id == call_id)
+            return next(iter(_records(connection, calls.c.id == call_id)), None)
 
-    def claim(self, call_id: str, by: str | None) -> bool:
-        """Approve a waiting call. Only the one caller who is told True may run it."""
-        runner = self._runners.own_id()
-        return self._decide(call_id, by, status=Status.STARTED, runner=runner, text="It was approved, and is running.")
-
-    def refuse(self, call_id: str, by: str | None, text: str) -> bool:
-        return self._decide(call_id, by, status=Status.REFUSED, text=text, ended_at=time.time())
-
-    def finish(self, call_id: str, outcome: Outcome) -> None:
-        ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id}
+    def for_a_person(self) -> list[Record]:
+        """Those that wait for approval, and those whose outcome is unknown."""
         with self._database.transaction() as connection:
-            _move(connection, call_id, Status.STARTED, **ending, value=as_json(outcome.value), ended_at=time.time())
+            self._settle_lapsed(connection, calls.c.status.in_(_OPEN))
+            return _records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]))
 
-    def _decide(self, call_id: str, by: str | None, **changes: Any) -> bool:
+    def jobs(self) -> list[Record]:
+        """All that run, and the newest of the others."""
+        newest = select(calls.c.id).filter_by(is_job=True).order_by(calls.c.created_at.desc()).limit(JOBS_LISTED)
         with self._database.transaction() as connection:
-            self._settle_if_lapsed(connection, call_id)
-            return _move(connection, call_id, Status.NEEDS_APPROVAL, decided_by=by, decided_at=time.time(), **changes)
+            self._settle_lapsed(connection, calls.c.is_job)
+            return _records(connection, calls.c.is_job & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
 
-    def _settle_if_lapsed(self, connection: Connection, call_id: str) -> None:
+    def last_of(self, owner: Owner) -> Record | None:
+        own = (calls.c.user_id == owner.user) & (calls.c.conversation == owner.conversation)
+        with self._database.transaction() as connection:
+            self._settle_lapsed(connection, own)
+            return next(reversed(_records(connection, own)), None)
+
+    def _running(self, call: Call) -> dict[str, Any]:
+        """A job first waits for its turn, and until then nothing of it has happened."""
+        is_job = call.tool.asynchronous
+        job = {"is_job": is_job, "repeatable": is_job or call.tool.idempotent, "cancel_asked": False, "progress": None}
+        return {"status": Status.STARTED, "runner": self._runners.own_id(), "text": _RUNNING, "ended_at": None} | job
+
+    def _insert(self, connection: Connection, call: Call, **state: Any) -> str:
+        call_id, now, owner, tool = f"c_{secrets.token_hex(8)}", time.time(), call.caller.owner, call.tool
+        who = {
+            "user_id": owner.user,
+            "conversation": owner.conversation,
+            "context": written_context(call.caller.context),
+        }
+        what = {"tool": tool.key, "fingerprint": tool.fingerprint, "digest": call.digest}
+        row = {"id": call_id, "arguments": json.dumps(call.arguments), "created_at": now}
+        connection.execute(calls.insert(), row | who | what | state)
+        if self._database.path is None and now > self._pruned_at + 60:
+            connection.execute(
+                calls.delete().where(calls.c.status.not_in(_OPEN), calls.c.ended_at < now - SECONDS_IN_MEMORY)
+            )
+            self._pruned_at = now
+        return call_id
+
+    def _end(self, call_id: str, origin: Status, **changes: Any) -> bool:
+        with self._database.transaction() as connection:
+            self._settle_lapsed(connection, calls.c.id == call_id)
+            return _move(connection, call_id, origin, ended_at=time.time(), **changes)
+
+    def _refuse_if_in_doubt(self, connection: Connection, call: Call) -> None:
+        self._settle_lapsed(connection, _twins(call))
+        # Outside a conversation, two like calls at once may well be two orders.
+        doubtful = [Status.UNKNOWN, Status.STARTED] if call.caller.owner.conversation else [Status.UNKNOWN]
+        for twin in _records(connection, _twins(call) & calls.c.status.in_(doubtful)):
+            if twin.is_job and twin.status is Status.STARTED:
+                raise Stop(Status.REFUSED, _RUNNING_AS_JOB.format(id=twin.id))
+            if not call.tool.idempotent:
+                raise Stop(Status.REFUSED, _IN_DOUBT.format(id=twin.id))
+
+    def _settle_lapsed(self, connection: Connection, among: ColumnElement[bool]) -> None:
         """Nobody is there to record an expiry or a crash, so the next reader does."""
-        row = connection.execute(
-            select(calls.c.status, calls.c.expires_at, calls.c.runner).filter_by(id=call_id)
-        ).first()
+        columns = [calls.c[name] for name in ("id", "status", "expires_at", "runner", "repeatable")]
         now = time.time()
-        if row and row.status == Status.NEEDS_APPROVAL and row.expires_at <= now:
-            _move(connection, call_id, Status.NEEDS_APPROVAL, status=Status.REFUSED, text=_EXPIRED, ended_at=now)
-        elif row and row.status == Status.STARTED and not self._runners.is_alive(row.runner):
-            _move(connection, call_id, Status.STARTED, status=Status.UNKNOWN, text=_ORPHANED, ended_at=now)
+        for row in connection.execute(select(*columns).where(among, calls.c.status.in_(_OPEN))).all():
+            if row.status == Status.NEEDS_APPROVAL and row.expires_at <= now:
+                _move(connection, row.id, row.status, status=Status.REFUSED, text=_EXPIRED, ended_at=now)
+            elif row.status == Status.STARTED and not self._runners.is_alive(row.runner):
+                status, text = (Status.CANCELLED, _ORPHANED_BUT_SAFE) if row.repeatable else (Status.UNKNOWN, _ORPHANED)
+                _move(connection, row.id, row.status, status=status, text=text, ended_at=now)
+
+
+def _twins(call: Call) -> ColumnElement[bool]:
+    owner = call.caller.owner
+    return (
+        (calls.c.user_id == owner.user) & (calls.c.conversation == owner.conversation) & (calls.c.digest == call.digest)
+    )
+
+
+def _records(connection: Connection, among: ColumnElement[bool]) -> list[Record]:
+    return list(
+        map(Record.from_row, connection.execute(select(calls).where(among).order_by(calls.c.created_at)).mappings())
+    )
 
 
 def _move(connection: Connection, call_id: str, origin: Status, /, **changes: Any) -> bool:

@@ -8,6 +8,11 @@ from typing import Any
 from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.outcome import Outcome, Status
 
+_AS_STORED = (
+    *("id", "tool", "fingerprint", "digest", "created_at", "expires_at", "decided_by", "result_id"),
+    *("repeatable", "is_job", "cancel_asked", "progress", "resolved_by"),
+)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -23,6 +28,11 @@ class Record:
     created_at: float
     expires_at: float | None
     decided_by: str | None
+    resolved_by: str | None
+    repeatable: bool
+    is_job: bool
+    cancel_asked: bool
+    progress: str | None
     text: str
     value: Any
     result_id: str | None
@@ -30,22 +40,47 @@ class Record:
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> "Record":
         return cls(
-            **{
-                key: row[key]
-                for key in ("id", "tool", "fingerprint", "digest", "created_at", "expires_at", "decided_by")
-            },
+            **{key: row[key] for key in _AS_STORED},
             arguments=json.loads(row["arguments"]),
-            caller=Caller(Context(**json.loads(row["context"])), Owner(row["user_id"], row["conversation"])),
+            caller=caller_in(row),
             status=Status(row["status"]),
             text=row["text"] or "",
             value=json.loads(row["value"] or "null"),
-            result_id=row["result_id"],
         )
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whoever made the call has nothing to hear yet: neither its ending, nor that it runs as a job."""
+        return self.status is Status.NEEDS_APPROVAL or (self.status is Status.STARTED and not self.is_job)
+
+    @property
+    def was_cut_short(self) -> bool:
+        """It was interrupted by no person's wish, and can safely be taken up again."""
+        return self.status is Status.CANCELLED and self.repeatable and not self.cancel_asked
+
+    @property
+    def can_be_approved(self) -> bool:
+        return self.status is Status.NEEDS_APPROVAL or (self.was_cut_short and self.expires_at is not None)
 
     @property
     def outcome(self) -> Outcome:
         name = self.tool.partition("@")[0]
-        return Outcome(self.status, self.text, self.value, self.id, name, self.arguments, self.result_id)
+        text = task_text(name, self.id, self.progress) if self.is_job and self.status is Status.STARTED else self.text
+        return Outcome(self.status, text, self.value, self.id, name, self.arguments, self.result_id)
+
+
+def task_text(name: str, task_id: str, progress: str | None) -> str:
+    """What the model reads of a job that has not ended. `progress` is None while it waits for its turn."""
+    state = "is waiting for its turn" if progress is None else "is running"
+    so_far = f" Progress: {progress}\n" if progress else " "
+    return (
+        f"{name} {state} in the background.{so_far}It is not done: tell the user, and do not start it again. "
+        f'Later, call get_task(task_id="{task_id}").'
+    )
+
+
+def caller_in(row: Mapping[Any, Any]) -> Caller:
+    return Caller(Context(**json.loads(row["context"])), Owner(row["user_id"], row["conversation"]))
 
 
 def written_context(context: Context) -> str:

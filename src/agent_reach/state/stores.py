@@ -2,22 +2,28 @@
 
 from pathlib import Path
 
+from agent_reach.state.allowed import Allowed
 from agent_reach.state.calls import Calls
 from agent_reach.state.database import Database
 from agent_reach.state.examples import Examples
+from agent_reach.state.jobs import Jobs
 from agent_reach.state.messages import Messages
 from agent_reach.state.results import Results
 from agent_reach.state.runners import Runners
+from agent_reach.state.runs import Runs
 
 
 class Stores:
     def __init__(self, path: Path | None) -> None:
         self._database = Database(path)
         self._runners = Runners(path)
+        self.allowed = Allowed(self._database)
         self.calls = Calls(self._database, self._runners)
         self.examples = Examples(self._database)
+        self.jobs = Jobs(self._database)
         self.messages = Messages(self._database)
         self.results = Results(self._database)
+        self.runs = Runs(self._database, self._runners)
 
     def close(self) -> None:
         self._runners.close()

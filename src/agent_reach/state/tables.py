@@ -1,8 +1,8 @@
 """The state's tables as they are today. A change here needs a migration, and a test checks that it has one."""
 
-from sqlalchemy import BigInteger, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0002"
+REVISION = "0004"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -31,6 +31,11 @@ calls = Table(
     Column("text", Text),
     Column("value", Text),
     Column("result_id", Text),
+    Column("repeatable", Boolean, nullable=False, server_default=false()),  # it is safe to repeat, or has not begun
+    Column("is_job", Boolean, nullable=False, server_default=false()),
+    Column("cancel_asked", Boolean, nullable=False, server_default=false()),
+    Column("resolved_by", Text),
+    Column("progress", Text),  # null until a job begins
     Index("reach_calls_by_owner", "user_id", "conversation", "digest"),
     Index("reach_calls_by_status", "status"),
 )
@@ -70,4 +75,36 @@ examples = Table(
     Column("vector", LargeBinary),
     Index("reach_examples_by_tool", "tool", "user_id", "source"),
     Index("reach_examples_by_user", "user_id", "source"),
+)
+
+allowed = Table(
+    "reach_allowed",
+    metadata,
+    Column("tool", Text, primary_key=True),
+    Column("fingerprint", Text, nullable=False),
+    Column("decided_by", Text),
+    Column("decided_at", Double, nullable=False),
+)
+
+runs = Table(
+    "reach_runs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("user_id", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("context", Text, nullable=False),
+    Column("digest", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("runner", Text),
+    Column("created_at", Double, nullable=False),
+    Index("reach_runs_by_owner", "user_id", "conversation"),
+)
+
+steps = Table(
+    "reach_steps",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True, autoincrement=False),
+    Column("body", Text, nullable=False),
 )

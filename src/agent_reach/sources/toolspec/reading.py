@@ -20,6 +20,7 @@ _YES_OR_NO = {"true": True, "yes": True, "是": True, "false": False, "no": Fals
 _WORDS: dict[str, dict[str, Any]] = {
     "risk": {"低": "low", "中": "medium", "中等": "medium", "高": "high"},
     "priority": {"核心": "core", "普通": "normal", "低": "low"},
+    "asynchronous": _YES_OR_NO,
     "inline": _YES_OR_NO,
     "idempotent": _YES_OR_NO,
 }

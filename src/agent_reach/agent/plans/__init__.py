@@ -1,0 +1,1 @@
+"""Plans: read or written by a model, run, saved and resumed."""

@@ -1,0 +1,98 @@
+"""Has a model write the steps towards a goal, at first and again after one has failed."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agent_reach.agent.correcting import Objection, ask_for_json
+from agent_reach.agent.plans.plan import check_names, read_steps
+from agent_reach.agent.plans.progress import Entry
+from agent_reach.agent.steps.prompt import list_variables
+from agent_reach.agent.steps.step import Step
+from agent_reach.catalog.context import Context
+from agent_reach.catalog.outcome import Status
+from agent_reach.catalog.tokens import count_tokens, shorten
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import first_sentence, signature_line
+from agent_reach.errors import DefinitionError
+from agent_reach.models.messages import Model
+from agent_reach.reach import Reach
+
+_TOOLS_SHOWN = 4  # times `router_top_k`, since a goal takes several tools
+_PROMPT = """You write a plan that reaches the user's goal with these tools:
+
+{tools}
+
+Answer with one JSON object and nothing else:
+{{"steps": [{{"action": "what to do, in a sentence", "tool": "the tool for it", "input": "all the values that it \
+needs", "save_as": "a_name_for_the_result"}}]}}
+
+- One step is one tool call. Use as few as will do, in order.
+- You will not see results. To pass one on, write {{{{name}}}} or {{{{name.field}}}} in the input of a later step.
+- Use a tool marked high risk only if the goal explicitly asks for what it does, and say so in the action.
+- Never invent a value. If the goal cannot be reached, answer \
+{{"steps": [], "reason": "why, in the user's language"}}."""
+
+_STEP = {key: {"type": "string"} for key in ("action", "tool", "input", "save_as")}
+_CLOSED = {"type": "object", "additionalProperties": False}
+_STEPS = {"type": "array", "items": _CLOSED | {"properties": _STEP, "required": list(_STEP)}}
+_SCHEMA = _CLOSED | {"properties": {"steps": _STEPS, "reason": {"type": "string"}}, "required": ["steps"]}
+
+
+class NoPlan(Exception):
+    """Says why the model gave no steps that can be used."""
+
+
+async def write_plan(
+    reach: Reach, model: Model, context: Context, goal: str, variables: Mapping[str, Any], so_far: Sequence[Entry]
+) -> list[Step]:
+    """Raises `NoPlan` and `ModelError`."""
+    reasons = []
+
+    async def accept(answer: Any) -> list[Step]:
+        written = answer if isinstance(answer, dict) else {"steps": answer}
+        try:
+            steps = read_steps(written.get("steps", written.get("plan")), strict=False)
+            check_names(steps, variables)
+        except DefinitionError as error:
+            raise Objection(f"The plan cannot be used: {error}") from None
+        reasons.append(shorten(str(written.get("reason") or "The model found no way to do it."), 1000))
+        return steps
+
+    tools = await asyncio.to_thread(reach._router.shortlist, goal, context, reach.config.router_top_k * _TOOLS_SHOWN)
+    if not tools:
+        raise NoPlan("There are no tools to plan with.")
+    prompt, request = _PROMPT.format(tools=_listed(reach, tools)), _request(goal, variables, so_far)
+    try:
+        steps = await ask_for_json(model, prompt, request, _SCHEMA, accept, reach.config.max_corrections)
+    except Objection as objection:
+        raise NoPlan(f"The model wrote no usable plan. {objection}") from None
+    if not steps:
+        raise NoPlan(reasons[-1])
+    return steps
+
+
+def _listed(reach: Reach, tools: list[Tool]) -> str:
+    count, room = reach.config.token_counter or count_tokens, reach.config.context_budget_tokens
+    lines: list[str] = []
+    for tool in tools:
+        gives = f" Gives: {shorten(tool.output_format, 200)}" if tool.output_format else ""
+        risk = " [high risk]" * (tool.risk == "high")
+        line = f"- {signature_line(tool)} {first_sentence(tool.description)}{gives}{risk}"
+        if (room := room - count(line)) < 0 and lines:
+            break
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def _request(goal: str, variables: Mapping[str, Any], so_far: Sequence[Entry]) -> str:
+    parts = [goal]
+    if variables:
+        parts.append(f"These variables have values already, and their names are taken:\n{list_variables(variables)}")
+    if tried := [
+        f"- {entry.step.title}: " + ("done" if ended.status is Status.OK else f"failed. {shorten(ended.text, 400)}")
+        for entry in so_far
+        if (ended := entry.outcome) is not None
+    ]:
+        parts.append("\n".join(["So far:", *tried, "Plan only what is left, and go round what failed."]))
+    return "\n\n".join(parts)

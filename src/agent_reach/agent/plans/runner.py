@@ -1,0 +1,105 @@
+"""Takes a run as far as it will go: plan, run the steps, and plan again after a failure."""
+
+import asyncio
+import hashlib
+import json
+from dataclasses import dataclass, field
+
+from agent_reach.agent.plans.plan import Plan
+from agent_reach.agent.plans.planner import NoPlan, write_plan
+from agent_reach.agent.plans.progress import WAITING, Entry, report, results_of
+from agent_reach.agent.plans.run import OnStep, Run
+from agent_reach.agent.plans.schedule import Schedule
+from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.outcome import Status
+from agent_reach.errors import DefinitionError
+from agent_reach.models.messages import Model
+from agent_reach.reach import Reach
+from agent_reach.state.runs import Runs, StoredRun
+
+
+@dataclass
+class Runner:
+    reach: Reach
+    model: Model
+    on_step: OnStep | None
+    _entries: list[Entry] = field(default_factory=list)
+
+    async def start(self, plan: Plan, caller: Caller) -> Run:
+        """If this caller's last run of the same plan is unfinished, that one goes on."""
+        steps = [Entry(number, step).dump() for number, step in enumerate(plan.steps, start=1)]
+        digest = hashlib.sha256(json.dumps([plan.goal, steps, plan.variables], sort_keys=True).encode()).hexdigest()
+        goal = "" if plan.steps else plan.goal  # a plan that was given is never rewritten
+        run_id = await asyncio.to_thread(lambda: self._runs.open(caller, digest, goal, plan.variables, steps))
+        return await self.resume(run_id, caller.context, retry=False)
+
+    async def resume(self, run_id: str, context: Context | None, *, retry: bool) -> Run:
+        """With `retry`, the steps of a failed run are tried again. With no `context`, the run's own is used."""
+        run = await asyncio.to_thread(lambda: self._runs.get(run_id))
+        if run is None or (context is not None and Caller.of(context, None).owner.user != run.caller.owner.user):
+            raise DefinitionError(f"There is no run with the id {run_id!r}.")
+        claiming = asyncio.ensure_future(asyncio.to_thread(self._runs.claim, run_id))
+        status = Status.STARTED
+        try:
+            was = await asyncio.shield(claiming)
+            self._entries = list(map(Entry.load, await asyncio.to_thread(self._runs.steps, run_id)))
+            if was is None:
+                return report(run_id, self._entries, is_elsewhere=True)
+            if retry and was is Status.FAILED:
+                await self._forget_failures(run_id)
+            ended = await self._carry_on(run, context or run.caller.context)
+            status = ended.status
+            return ended
+        finally:
+            if await claiming is not None:
+                await asyncio.shield(asyncio.to_thread(self._runs.release, run_id, status))
+
+    async def _carry_on(self, run: StoredRun, context: Context) -> Run:
+        async def changed(entry: Entry) -> None:
+            await self._save(run.id, [entry])
+            if self.on_step is not None and entry.outcome is not None:
+                self.on_step(entry.shown)
+
+        while True:
+            await Schedule(self.reach, self.model, context, run.id, self._entries, run.variables, changed).run()
+            if not (run.goal and self._needs_a_plan):
+                return report(run.id, self._entries)
+            try:
+                await self._plan(run, context)
+            except NoPlan as reason:
+                return report(run.id, self._entries, no_plan=str(reason))
+
+    @property
+    def _needs_a_plan(self) -> bool:
+        """What a person has refused, cancelled or has yet to decide is not for a model to find a way round."""
+        entries = self._entries
+        failed = [entry.outcome for entry in entries if entry.has_failed and entry.outcome]
+        is_a_persons = any(o.id and o.status in (Status.REFUSED, Status.CANCELLED) for o in failed)
+        if is_a_persons or any(entry.status in WAITING for entry in entries):
+            return False
+        return not entries or (bool(failed) and entries[-1].draft < self.reach.config.max_replans)
+
+    async def _plan(self, run: StoredRun, context: Context) -> None:
+        entries = self._entries
+        variables = run.variables | results_of(entries)
+        steps = await write_plan(self.reach, self.model, context, run.goal, variables, entries)
+        given_up = [entry for entry in entries if entry.status is not Status.OK]
+        for entry in given_up:
+            entry.replaced = True
+        draft = entries[-1].draft + 1 if entries else 0
+        new = [Entry(number, step, draft) for number, step in enumerate(steps, start=len(entries) + 1)]
+        entries += new
+        await self._save(run.id, [*given_up, *new])
+
+    async def _forget_failures(self, run_id: str) -> None:
+        failed = [entry for entry in self._entries if entry.has_failed]
+        for entry in failed:
+            entry.attempt, entry.outcome = entry.attempt + 1, None
+        await self._save(run_id, failed)
+
+    async def _save(self, run_id: str, entries: list[Entry]) -> None:
+        await asyncio.shield(asyncio.to_thread(self._runs.save, run_id, [entry.dump() for entry in entries]))
+
+    @property
+    def _runs(self) -> Runs:
+        return self.reach._state.stores.runs

@@ -1,0 +1,1 @@
+"""From one step of a plan to a tool and its arguments."""

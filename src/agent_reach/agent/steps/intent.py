@@ -1,0 +1,68 @@
+"""Whether an action asks outright for what a high-risk tool does.
+
+It goes by verbs, in English and Chinese. A step's input is never read, since it may hold anybody's words.
+"""
+
+import re
+
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import first_sentence
+from agent_reach.catalog.words import has_chinese, split_words
+
+# Each line is one deed. The gravest come first, so that `issue_refund` is about refunds.
+_DEEDS = (
+    "delete remove drop destroy erase purge wipe truncate clear clean discard rm del 删 移除 清空 清除 清理 销毁 注销",
+    "refund reimburse repay 退款 退钱 退费 退还 退回 退给",
+    "pay charge transfer withdraw wire remit settle 支付 付款 付给 付清 转账 转给 汇款 扣款 扣费 提现 打款 缴",
+    "buy purchase sell trade book reserve place 购买 买 卖 下单 预订 预约 订购",
+    "publish post release deploy tweet announce push upload roll 发布 发表 发帖 上线 部署 推送 上传 发到",
+    "send email mail notify forward reply text 发送 发给 "
+    "发邮件 发短信 发消息 发信 发一 发封 发条 群发 通知 转发 回复 寄",
+    "terminate kill stop shutdown shut halt disable revoke ban block cancel close "
+    "终止 停止 停用 关机 关闭 禁用 撤销 封禁 取消",
+    "restart reboot reset restore rollback revert 重启 重置 恢复 回滚",
+    "execute exec run 执行 运行",
+)
+_READING = (
+    "get list query search find fetch read look show view describe check count inspect preview explain summarise "
+    "summarize is are was were has did what which when why how whether "
+    "查 获取 搜索 检索 读取 列出 显示 检查 统计 预览 解释 总结"
+)
+
+_CLAUSE = re.compile(r"[,;:!?，。；：！？\n]|\.\s|\b(?:and|then|but)\b|并且|并|然后|之后|后|再|但", re.IGNORECASE)
+_POLITE = r"(?:\s|please\b|now\b|first\b|请|帮我|帮忙|先)*"
+_ONLY_READS = re.compile(
+    _POLITE + "(?:" + "|".join(word if has_chinese(word) else rf"{word}\b" for word in _READING.split()) + ")",
+    re.IGNORECASE,
+)
+_NEGATION = re.compile(
+    r"\b(?:not|never|without|avoid|instead of|no need)\b|n['’]t\b"
+    r"|不要|不用|不必|不得|不能|无需|勿|禁止|暂不|先不|(?<![分个类级识区特性])别",
+    re.I,
+)
+
+
+def _pattern(verbs: str) -> re.Pattern[str]:
+    """An English verb may end in -s or -ing. In the past tense it asks for nothing."""
+    forms = [
+        verb if has_chinese(verb) else rf"(?<![a-z])(?:{verb}(?:e?s)?|{verb.removesuffix('e')}{verb[-1]}?ing)(?![a-z])"
+        for verb in verbs.split()
+    ]
+    return re.compile("|".join(forms), re.IGNORECASE)
+
+
+_PATTERNS = list(map(_pattern, _DEEDS))
+
+
+def asks_for(action: str, tool: Tool) -> bool:
+    """Where neither the tool's name nor its first sentence has a known verb, the model is left to judge."""
+    name = re.sub(r"(?i)(?<=publish)er|(?<=send)er|(?<=delete)r|(?<=remove)r", "", " ".join(split_words(tool.name)))
+    deeds = [deed for text in (name, first_sentence(tool.description)) for deed in _first_deed(text)]
+    wanted = [_NEGATION.split(clause)[0] for clause in _CLAUSE.split(action) if not _ONLY_READS.match(clause)]
+    if not deeds:
+        return any(part.strip() for part in wanted)
+    return any(tool.name in part or any(deed.search(part) for deed in deeds) for part in wanted)
+
+
+def _first_deed(text: str) -> list[re.Pattern[str]]:
+    return [deed for deed in _PATTERNS if deed.search(text)][:1]

@@ -1,0 +1,78 @@
+"""`{{name}}` and `{{name.field}}`: looked up and put in place, never evaluated."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from agent_reach.catalog.schema import json_type
+from agent_reach.catalog.tokens import compact_json
+from agent_reach.errors import did_you_mean
+
+NAME = re.compile(r"[^\W\d][\w-]*")
+REFERENCE = re.compile(rf"(?<!\\)\{{\{{ *({NAME.pattern})((?:\.[\w-]+|\[-?\d{{1,9}}\])*) *\}}\}}")
+
+_REFERENCE_OR_ESCAPE = re.compile(rf"{REFERENCE.pattern}|\\\{{\{{")
+_FIELDS_SHOWN = 20
+
+
+class BadReference(LookupError):
+    """Its text is a whole sentence."""
+
+
+def names_in(value: Any) -> list[str]:
+    return list(dict.fromkeys(match[1] for text in texts_in(value) for match in REFERENCE.finditer(text)))
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def substitute(value: Any, variables: Mapping[str, Any]) -> Any:
+    """A reference that stands alone keeps its type. What is put in place is not searched for references again."""
+
+    def as_text(match: re.Match[str]) -> str:
+        found = _look_up(match, variables) if match[1] else "{{"
+        return found if isinstance(found, str) else compact_json(found)
+
+    if isinstance(value, dict):
+        return {key: substitute(held, variables) for key, held in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, variables) for item in value]
+    if not isinstance(value, str):
+        return value
+    alone = REFERENCE.fullmatch(value.strip())
+    return _look_up(alone, variables) if alone else _REFERENCE_OR_ESCAPE.sub(as_text, value)
+
+
+def shape_of(value: Any, depth: int = 2) -> str:
+    """Types and field names, which is all that a model is told of a value."""
+    if isinstance(value, list) and value and depth:
+        return f"array of {shape_of(value[0], depth - 1)}"
+    if isinstance(value, dict) and depth and (fields := _fields(value)):
+        return "{" + ", ".join(f"{name}: {shape_of(value[name], depth - 1)}" for name in fields) + "}"
+    return json_type(value)
+
+
+def _look_up(reference: re.Match[str], variables: Mapping[str, Any]) -> Any:
+    place = reference[1]
+    if place not in variables:
+        raise BadReference(f"{reference[0]} names no variable.{did_you_mean(place, variables)}")
+    value = variables[place]
+    for part in re.findall(r"[\w-]+", reference[2]):
+        if isinstance(value, dict) and part in value:
+            value = value[part]
+        elif isinstance(value, list) and re.fullmatch(r"-?[0-9]{1,9}", part) and -len(value) <= int(part) < len(value):
+            value = value[int(part)]
+        else:
+            held = f"has {len(value)} items" if isinstance(value, list) else f"is {shape_of(value, 1)}"
+            raise BadReference(f"{reference[0]} finds no {part!r} in {place}, which {held}.")
+        place += f".{part}"
+    return value
+
+
+def _fields(value: dict[str, Any]) -> list[str]:
+    return [key for key in value if len(key) <= 40 and NAME.fullmatch(key)][:_FIELDS_SHOWN]

@@ -1,0 +1,121 @@
+"""One step, as a person or a planner writes it."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from agent_reach.agent.steps.references import NAME, REFERENCE
+from agent_reach.catalog.encoding import as_json
+from agent_reach.catalog.schema import MAX_DEPTH, json_type, nests_deeper
+from agent_reach.catalog.tokens import shorten
+from agent_reach.errors import DefinitionError, did_you_mean
+from agent_reach.guard.parsing import Unreadable, parse_arguments
+
+NO_TOOL = "none"
+
+_KEYS = ("action", "input", "tool", "arguments", "save_as", "after")
+_LABELS = ("name", "id", "step")  # a name for the result where there is no `save_as`, and otherwise only a label
+_OTHER_SPELLINGS = {
+    "args": "arguments",
+    "output": "save_as",
+    "depends_on": "after",
+    "needs": "after",
+    "vars": "variables",
+    "动作": "action",
+    "输入": "input",
+    "工具": "tool",
+    "参数": "arguments",
+    "保存为": "save_as",
+    "依赖": "after",
+    "目标": "goal",
+    "步骤": "steps",
+    "变量": "variables",
+    "plan": "steps",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """`tool` is a hint, unless the step also has `arguments` or has no `action`."""
+
+    action: str = ""
+    input: Any = ""
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    save_as: str | None = None
+    after: list[str] | None = None
+
+    @property
+    def brings_its_call(self) -> bool:
+        return self.tool is not None and (self.arguments is not None or not self.action)
+
+    @property
+    def title(self) -> str:
+        return shorten(" ".join((self.action or self.tool or "").split()), 100)
+
+    def dump(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value not in (None, "")}
+
+
+def read_step(written: object, *, strict: bool) -> Step:
+    """Planners add keys of their own, so an unknown one is an error only with `strict`."""
+    if not isinstance(written, str | Mapping):
+        raise DefinitionError(f"a step is an action or a mapping with {', '.join(_KEYS)}, not {json_type(written)}.")
+    given = {"action": written} if isinstance(written, str) else as_data(dict(written))
+    fields = read_fields(given, (*_KEYS, *_LABELS), strict=strict)
+    action, tool = _text(fields, "action"), _text(fields, "tool")
+    tool = "" if tool.lower() == NO_TOOL and action else tool
+    if not action and not tool:
+        raise DefinitionError("a step needs an action, or a tool.")
+    if fields.get("arguments") and not tool:
+        raise DefinitionError("a step with arguments needs a tool. What a model should work from goes under input.")
+    try:
+        arguments = parse_arguments(fields["arguments"]) if "arguments" in fields and tool else None
+    except Unreadable as reason:
+        raise DefinitionError(f"its arguments cannot be read: {reason}.") from None
+    if not action and arguments is None and fields.get("input"):
+        raise DefinitionError("a step with input needs an action. What the tool should be given goes under arguments.")
+    label = next((fields[key] for key in _LABELS if NAME.fullmatch(str(fields.get(key, "")))), None)
+    save_as = _name(fields["save_as"]) if fields.get("save_as") else label
+    after = fields.get("after")
+    after = [part for part in re.split("[,，、]", after) if part.strip()] if isinstance(after, str) else after
+    after = None if after is None else [_name(name) for name in (after if isinstance(after, list) else [after])]
+    return Step(action, fields.get("input", ""), tool or None, arguments, save_as, after)
+
+
+def read_fields(written: Mapping[str, Any], known: Collection[str], *, strict: bool) -> dict[str, Any]:
+    """The fields that have a value, whatever their letter case, spacing or language."""
+    fields: dict[str, Any] = {}
+    for spelt, value in written.items():
+        key = re.sub(r"[\s-]+|(?<=[a-z])(?=[A-Z])", "_", str(spelt).strip()).lower()
+        key = _OTHER_SPELLINGS.get(key, key)
+        if strict and key not in known:
+            hint = did_you_mean(key, known) or f" Use {', '.join(each for each in known if each not in _LABELS)}."
+            raise DefinitionError(f"{shorten(str(spelt), 60)!r} means nothing here.{hint}")
+        if key in fields and key in known:
+            raise DefinitionError(f"{key} stands twice, spelt in two ways.")
+        if value is not None:
+            fields[key] = value
+    return fields
+
+
+def as_data(value: Any) -> Any:
+    """As JSON holds it, so that it is the same after being saved."""
+    if nests_deeper(value):
+        raise DefinitionError(f"it nests more than {MAX_DEPTH} levels deep.")
+    return json.loads(as_json(value))
+
+
+def _text(fields: Mapping[str, Any], key: str) -> str:
+    if not isinstance(text := fields.get(key, ""), str):
+        raise DefinitionError(f"{key} must be text, not {json_type(text)}. In YAML, quote text that has a colon.")
+    return text.strip()
+
+
+def _name(written: object) -> str:
+    name = REFERENCE.sub(r"\1\2", str(written).strip())
+    if not NAME.fullmatch(name):
+        raise DefinitionError(f"{shorten(name, 60)!r} is no name: use letters, digits and _, starting with a letter.")
+    return name

@@ -1,0 +1,111 @@
+"""`reach approvals`."""
+
+import getpass
+import sys
+from contextlib import redirect_stdout
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from agent_reach.agent.agent import DEFAULT_CONVERSATION, Agent
+from agent_reach.agent.plans.run import Run
+from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.tokens import compact_json, shorten
+from agent_reach.cli.options import AsJson, StateFile, ToolFiles, working
+from agent_reach.cli.output import complain, outcome_data, print_json, print_outcome, print_table, say
+from agent_reach.cli.records import print_record, record_data, recorded
+from agent_reach.cli.run import go_on, print_run, run_data
+from agent_reach.cli.waiting import finished
+from agent_reach.errors import ConfigError, ModelError
+from agent_reach.reach import Reach
+from agent_reach.state.records import Record
+
+
+class Action(StrEnum):
+    LIST = "list"
+    SHOW = "show"
+    APPROVE = "approve"
+    DENY = "deny"
+    RESOLVE = "resolve"
+    REVOKE = "revoke"
+
+
+def approvals(
+    action: Annotated[Action, typer.Argument(help="What to do.")] = Action.LIST,
+    target: Annotated[str, typer.Argument(metavar="[ID]", help="A call's id; for revoke, a tool's name.")] = "",
+    always: Annotated[bool, typer.Option("--always", help="Approve: and ask no more for this tool.")] = False,
+    reason: Annotated[str, typer.Option(help="Deny: what the model is told.")] = "",
+    happened: Annotated[bool | None, typer.Option("--happened/--not-happened", help="Resolve: what you found.")] = None,
+    tools: ToolFiles = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """List and decide the calls that wait for a person: for approval, or because their outcome is unknown."""
+    if action is not Action.LIST and not target:
+        raise ConfigError(f"Say which: reach approvals {action} {'TOOL' if action is Action.REVOKE else 'ID'}.")
+    if action is Action.RESOLVE and happened is None:
+        raise ConfigError("Say what you found: --happened or --not-happened.")
+    with working(tools, state=state, needs_tools=action is Action.APPROVE) as agent:
+        reach, by = agent.reach, getpass.getuser()
+        if action is Action.LIST:
+            return _list(reach, as_json=as_json)
+        if action is Action.REVOKE:
+            return _revoke(reach, target)
+        record = recorded(reach, target)
+        if action is Action.SHOW:
+            return print_json(record_data(record)) if as_json else print_record(record)
+        with redirect_stdout(sys.stderr):
+            if action is Action.APPROVE:
+                outcome, wanted = finished(reach, reach.approve(target, by=by, always=always)), Status.OK
+            elif action is Action.DENY:
+                outcome, wanted = reach.deny(target, reason, by=by), Status.REFUSED
+            else:
+                outcome = reach.resolve(target, happened=bool(happened), by=by)
+                wanted = Status.OK if happened else Status.FAILED
+            run = _go_on(agent, record) if action is Action.APPROVE and outcome.status is Status.OK else None
+    _print_decision(outcome, run, as_json=as_json)
+    raise typer.Exit(int(outcome.status is not wanted or (run is not None and run.status is not Status.OK)))
+
+
+def _go_on(agent: Agent, record: Record) -> Run | None:
+    """A plan goes on here. A conversation goes on where its user is."""
+    owner = record.caller.owner
+    run_id, is_step, _ = owner.conversation.partition("/")
+    if is_step and agent.reach._state.stores.runs.get(run_id):
+        try:
+            return go_on(agent, run_id)
+        except ModelError as error:
+            complain(f"{error}\nThe call has run. For the rest of its plan: reach run --resume {run_id}")
+    elif owner.conversation not in ("", DEFAULT_CONVERSATION):
+        say(f"The model is told when the conversation {owner.conversation} goes on.", "dim", aside=True)
+    return None
+
+
+def _print_decision(outcome: Outcome, run: Run | None, *, as_json: bool) -> None:
+    if as_json:
+        print_json(outcome_data(outcome) | ({"run": run_data(run)} if run else {}))
+        return
+    print_outcome(outcome)
+    if run is not None and run.text != outcome.text:
+        print_run(run)
+
+
+def _revoke(reach: Reach, name: str) -> None:
+    if not (reach._state.exists and reach._state.stores.allowed.remove(name)):
+        raise ConfigError(f"{name!r} was not allowed for good.")
+    say(f"{name} needs approval again.")
+
+
+def _list(reach: Reach, *, as_json: bool) -> None:
+    state = reach._state
+    records, allowed = (state.stores.calls.for_a_person(), state.stores.allowed.names()) if state.exists else ([], [])
+    if as_json:
+        print_json(list(map(record_data, records)))
+        return
+    rows = [
+        [r.id, r.status.value, r.tool, shorten(compact_json(r.arguments), 60), r.caller.owner.user] for r in records
+    ]
+    print_table(["Id", "Status", "Tool", "Arguments", "User"], rows) if rows else say("Nothing is waiting.")
+    if allowed:
+        say(f"\nAllowed without asking: {', '.join(allowed)}.")

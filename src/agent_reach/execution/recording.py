@@ -1,0 +1,56 @@
+"""Runs a call that has been claimed in the ledger, and records how it ends, however late."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from agent_reach.catalog.call import Call, Work
+from agent_reach.catalog.encoding import as_text
+from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.tokens import shorten
+from agent_reach.errors import StateError
+from agent_reach.state.state import State
+
+log = logging.getLogger("agent_reach.execution")
+
+_LATE_CHARACTERS = 2000
+_INTERRUPTED = "The call was interrupted, so it may or may not have happened."
+
+
+class Recorder:
+    """`run` executes a call, and gives with its outcome the work that is still going on after a timeout."""
+
+    def __init__(self, state: State, run: Callable[[Call], Awaitable[tuple[Outcome, Work | None]]]) -> None:
+        self._state = state
+        self._run = run
+
+    async def run(self, call_id: str, call: Call) -> Outcome:
+        outcome, late = call.ended(Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN, _INTERRUPTED), None
+        try:
+            outcome, late = await self._run(call.with_context(idempotency_key=call_id))
+        finally:
+            await self.finish(call_id, outcome)
+        if late is not None and outcome.status is Status.UNKNOWN:
+            late.add_done_callback(partial(self._record_late, call_id, call))
+        return replace(outcome, id=call_id)
+
+    async def finish(self, call_id: str, outcome: Outcome) -> None:
+        try:
+            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome))
+        except StateError as error:  # the caller still has to hear how it ended
+            log.error("%s (%s) ended as %s, which is not recorded. %s", outcome.name, call_id, outcome.status, error)
+
+    def _record_late(self, call_id: str, call: Call, work: Work) -> None:
+        """A late failure says nothing of what was done before it, so only a return settles the doubt."""
+        if work.cancelled() or work.exception() is not None:
+            return
+        shown = "" if call.tool.summarize else f" {shorten(as_text(work.result()), _LATE_CHARACTERS)}"
+        outcome = call.ended(Status.OK, f"{call.tool.name} finished after all.{shown}", work.result())
+        if call.job is not None and call.job.noticed:
+            outcome = call.ended(Status.CANCELLED, f"{call.tool.name} has stopped. It may have been done in part.")
+        try:
+            self._state.stores.calls.finish(call_id, outcome, late=True)
+        except StateError as error:
+            log.error("The late result of %s (%s) could not be recorded. %s", call.tool.key, call_id, error)

@@ -1,0 +1,114 @@
+"""Runs of plans, and their steps. One process at a time holds a run."""
+
+import json
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from agent_reach.catalog.context import Caller, Owner
+from agent_reach.catalog.outcome import Status
+from agent_reach.state.database import Database
+from agent_reach.state.records import caller_in, written_context
+from agent_reach.state.runners import Runners
+from agent_reach.state.tables import runs, steps
+
+MAX_IN_MEMORY = 1000
+
+_FINISHED = (Status.OK, Status.FAILED)
+
+
+class StoredRun(NamedTuple):
+    """`goal` is empty unless a model writes the steps."""
+
+    id: str
+    caller: Caller
+    goal: str
+    variables: dict[str, Any]
+
+
+class Runs:
+    """A file keeps every run. Memory keeps the unfinished ones, and the newest `MAX_IN_MEMORY` others."""
+
+    def __init__(self, database: Database, runners: Runners) -> None:
+        self._database = database
+        self._runners = runners
+
+    def open(
+        self, caller: Caller, digest: str, goal: str, variables: Mapping[str, Any], bodies: Sequence[dict[str, Any]]
+    ) -> str:
+        """The id of the caller's unfinished run with this `digest`, else of a new one."""
+        with self._database.transaction() as connection:
+            if found := _newest_unfinished(connection, _owned(caller.owner) & (runs.c.digest == digest)):
+                return found
+            run_id, owner = f"p_{secrets.token_hex(8)}", caller.owner
+            who = {
+                "user_id": owner.user,
+                "conversation": owner.conversation,
+                "context": written_context(caller.context),
+            }
+            what = {"digest": digest, "body": json.dumps({"goal": goal, "variables": variables})}
+            connection.execute(
+                runs.insert(), who | what | {"id": run_id, "status": Status.STARTED, "created_at": time.time()}
+            )
+            _save(connection, run_id, bodies)
+            if self._database.path is None:
+                _prune(connection)
+            return run_id
+
+    def unfinished(self, owner: Owner) -> str | None:
+        with self._database.transaction(writing=False) as connection:
+            return _newest_unfinished(connection, _owned(owner))
+
+    def get(self, run_id: str) -> StoredRun | None:
+        with self._database.transaction(writing=False) as connection:
+            row = connection.execute(select(runs).filter_by(id=run_id)).mappings().first()
+        return None if row is None else StoredRun(run_id, caller_in(row), **json.loads(row["body"]))
+
+    def claim(self, run_id: str) -> Status | None:
+        """How the run stood. None if a living process holds it."""
+        runner = self._runners.own_id()
+        with self._database.transaction() as connection:
+            row = connection.execute(select(runs.c.status, runs.c.runner).filter_by(id=run_id)).one()
+            if row.runner is not None and self._runners.is_alive(row.runner):
+                return None
+            connection.execute(runs.update().filter_by(id=run_id).values(status=Status.STARTED, runner=runner))
+            return Status(row.status)
+
+    def release(self, run_id: str, status: Status) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(runs.update().filter_by(id=run_id).values(status=status, runner=None))
+
+    def steps(self, run_id: str) -> list[dict[str, Any]]:
+        with self._database.transaction(writing=False) as connection:
+            bodies = connection.scalars(select(steps.c.body).filter_by(run_id=run_id).order_by(steps.c.number)).all()
+        return list(map(json.loads, bodies))
+
+    def save(self, run_id: str, bodies: Sequence[dict[str, Any]]) -> None:
+        with self._database.transaction() as connection:
+            _save(connection, run_id, bodies)
+
+
+def _owned(owner: Owner) -> ColumnElement[bool]:
+    return (runs.c.user_id == owner.user) & (runs.c.conversation == owner.conversation)
+
+
+def _newest_unfinished(connection: Connection, among: ColumnElement[bool]) -> str | None:
+    unfinished = select(runs.c.id).where(among, runs.c.status.not_in(_FINISHED))
+    run_id: str | None = connection.scalar(unfinished.order_by(runs.c.created_at.desc()).limit(1))
+    return run_id
+
+
+def _save(connection: Connection, run_id: str, bodies: Sequence[dict[str, Any]]) -> None:
+    for body in bodies:
+        connection.execute(steps.delete().filter_by(run_id=run_id, number=body["number"]))
+        connection.execute(steps.insert(), {"run_id": run_id, "number": body["number"], "body": json.dumps(body)})
+
+
+def _prune(connection: Connection) -> None:
+    finished = select(runs.c.id).where(runs.c.status.in_(_FINISHED)).order_by(runs.c.created_at.desc())
+    old = connection.scalars(finished.offset(MAX_IN_MEMORY)).all()
+    connection.execute(steps.delete().where(steps.c.run_id.in_(old)))
+    connection.execute(runs.delete().where(runs.c.id.in_(old)))

@@ -1,0 +1,32 @@
+import json
+import shlex
+from pathlib import Path
+
+from tests.helpers import run_reach, write
+
+TOOLS = "def pay(amount: int):\n    return amount\ndef create_order():\n    import os\n    os._exit(9)"
+
+
+def test_the_printed_command_approves_from_another_folder_and_always_can_be_revoked(monkeypatch):
+    tools = ["--tools", write("my tools/t.py", TOOLS).resolve()]
+    parked = run_reach("call", "pay", '{"amount": 5}', *tools, "--user", "u1")
+    (waiting,) = json.loads(run_reach("approvals", *tools, "--json").stdout)
+    assert (waiting["arguments"], waiting["user"]) == ({"amount": 5}, "u1")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    command = shlex.split(parked.stderr.partition("approval: reach ")[2])
+    assert run_reach(*command, "--always").stdout == "5\n"
+    assert run_reach("approvals", "deny", waiting["id"], *tools).returncode == 1
+    assert "decided by" in run_reach("approvals", "show", waiting["id"], *tools).stdout
+    assert run_reach("call", "pay", '{"amount": 6}', *tools).stdout == "6\n"
+    run_reach("approvals", "revoke", "pay", *tools)
+    assert run_reach("call", "pay", '{"amount": 7}', *tools).stdout.startswith("needs_approval")
+
+
+def test_a_call_whose_process_died_is_listed_and_resolved():
+    tools = ["--tools", write("t.py", TOOLS)]
+    assert [run_reach("call", "create_order", *tools).returncode for _ in range(2)] == [9, 1]
+    (doubtful,) = json.loads(run_reach("approvals", *tools, "--json").stdout)
+    assert doubtful["status"] == "unknown"
+    assert run_reach("approvals", "resolve", doubtful["id"], "--happened", *tools).returncode == 0
+    assert run_reach("approvals", *tools).stdout == "Nothing is waiting.\n"

@@ -1,0 +1,93 @@
+import asyncio
+import threading
+from pathlib import Path
+
+import pytest
+
+from agent_reach import Context, DefinitionError, Tool
+from tests.helpers import echo, wait_until
+
+
+def timing_out(runs):
+    def create_order():
+        runs.append(1)
+        if len(runs) == 1:
+            raise TimeoutError
+
+    return create_order
+
+
+def test_after_a_timeout_the_same_call_is_refused_even_by_a_new_process_until_it_is_resolved(make):
+    runs = []
+    first, second = (make(timing_out(runs), state="state.db") for _ in range(2))
+    doubtful = first.call("create_order", conversation="c")
+    refused = second.call("create_order", conversation="c")
+    assert (doubtful.status, refused.status, doubtful.id in refused.text) == ("unknown", "refused", True)
+    assert first.resolve(doubtful.id, happened=False, by="owner").status == "failed"
+    assert first.resolve(doubtful.id, happened=True).status == "failed"
+    assert (first.call("create_order", conversation="c").status, len(runs)) == ("ok", 2)
+
+
+def test_doubt_does_not_reach_other_conversations(make):
+    reach = make(timing_out([]))
+    assert [reach.call("create_order", conversation=name).status for name in "ab"] == ["unknown", "ok"]
+
+
+def test_a_call_in_doubt_is_not_even_parked_again(make):
+    first, second = (make(Tool("pay", handler=timing_out([])), state="state.db") for _ in range(2))
+    assert first.approve(first.call("pay").id).status == "unknown"
+    assert second.call("pay").status == "refused"
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_late_result_is_recorded(make, is_async):
+    gate = threading.Event()
+
+    async def waiting():
+        return await asyncio.to_thread(gate.wait) and "order 7"
+
+    reach = make(Tool("create_order", handler=waiting if is_async else lambda: gate.wait() and "order 7", timeout=0.05))
+    doubtful = reach.call("create_order")
+    gate.set()
+    wait_until(lambda: reach._state.stores.calls.get(doubtful.id).status == "ok")
+    assert reach.resolve(doubtful.id, happened=False).value == "order 7"
+
+
+def test_the_idempotency_key_is_the_same_until_the_call_has_ended_for_sure(make):
+    keys = []
+
+    def update_it(context: Context):
+        keys.append(context.idempotency_key)
+        if len(keys) <= 2:
+            raise TimeoutError
+
+    reach = make(update_it)
+    reach.add_overrides("update_it", idempotent=True)
+    assert [reach.call("update_it").status for _ in range(3)] == ["timeout", "ok", "ok"]
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+def test_a_write_that_cannot_be_recorded_does_not_run_but_a_read_does(make):
+    Path("state.db").write_text("Not a database at all.")
+    reach = make(echo({}, name="create_it"), echo({}, name="get_it"), state="state.db")
+    assert [reach.call(name).status for name in ("create_it", "get_it")] == ["refused", "ok"]
+
+
+def test_a_tool_is_allowed_for_good_until_its_definition_changes(make):
+    reach = make(echo({"n": {}}, name="pay"), echo({}, name="send"))
+    reach.approve(reach.call("pay", {"n": 1}).id, always=True)
+    assert [reach.call("pay", {"n": 2}).status, reach.call("send").status] == ["ok", "needs_approval"]
+    reach.add_overrides("pay", description="Pays twice.")
+    assert reach.call("pay", {"n": 3}).status == "needs_approval"
+
+
+def test_calls_past_the_rate_are_refused_and_an_approval_goes_on_waiting(make):
+    reach = make(echo({"n": {}}, name="pay", rate_limit="2/hour"))
+    ids = [reach.call("pay", {"n": n}).id for n in range(3)]
+    assert [reach.approve(id).status for id in ids] == ["ok", "ok", "refused"]
+    reach.add_overrides("pay", rate_limit="3 per hour")
+    assert reach.approve(ids[2]).status == "ok"
+    limited = make(echo({"n": {}}, rate_limit="1/min"))
+    assert "again in 60 s" in [limited.call("echo", {"n": n}).text for n in range(2)][1]
+    with pytest.raises(DefinitionError, match="10/min"):
+        echo({}, rate_limit="often")

@@ -1,0 +1,39 @@
+"""Each file in stored/ is the dump of a state that a release wrote. They are never edited, and must open for ever."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from agent_reach import Agent, Context, ReachConfig, Tool
+from agent_reach.testing import ScriptedModel
+
+AMOUNT = {"properties": {"n": {"type": "integer"}}}
+TOOLS = [
+    Tool("pay", "Pays.", AMOUNT, lambda n: n),
+    Tool("delete", "Deletes.", AMOUNT, lambda n: n),
+    Tool("get_rows", "Lists rows.", AMOUNT, lambda n: list(range(n)), max_output_tokens=100, asynchronous=True),
+    Tool("create", "Creates.", AMOUNT, lambda n: n),
+]
+OWN = {"context": Context("u1"), "conversation": "c"}
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("stored").glob("*.sql")), ids=lambda path: path.stem)
+def test_all_that_was_stored_is_still_there(dump):
+    with closing(sqlite3.connect("state.db")) as database:
+        database.executescript(dump.read_text("utf-8"))
+    model = ScriptedModel("Paid.")
+    with Agent(ReachConfig(state="state.db", encoder="keywords"), TOOLS, model=model) as agent:
+        reach = agent.reach
+        assert reach.approve(agent.resume(**OWN).pending[0].id).value == 1
+        agent.resume(**OWN)
+        assert model.requests[0].messages[1]["content"] == "付款"
+        assert [example.query for example in reach.learned("pay")] == ["结账"]
+        assert reach.call("delete", {"n": 9}).status == "ok"  # allowed for good
+        assert reach.call("create", {"n": 3}, **OWN).status == "refused"  # in doubt
+        (job,) = reach._state.stores.calls.jobs()
+        assert reach.task(job.id).value == list(range(200))
+        assert reach.call("read_result", {"result_id": job.result_id}, **OWN).status == "ok"
+        reach.approve(agent.resume().pending[0].id)
+        assert agent.resume().results == {"a": 2, "b": 2}
