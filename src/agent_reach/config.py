@@ -15,7 +15,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from agent_reach.errors import ConfigError, did_you_mean
+from agent_reach.errors import ConfigError, did_you_mean, pasting_hint
 
 CONFIG_FILE = "reach.toml"
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -114,10 +114,12 @@ def read_config_file() -> dict[str, Any]:
     if path is None:
         return {}
     try:
-        written = tomllib.loads(path.read_text("utf-8-sig"))
+        written = tomllib.loads(text := path.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, tomllib.TOMLDecodeError) as error:
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"Cannot read {path}: {error}.{pasting_hint(text)}") from None
+    except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error}") from None
     settings = {key.lower().replace("-", "_"): value for key, value in written.items()}
     if len(settings) < len(written):

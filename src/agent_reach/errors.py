@@ -57,3 +57,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, with its leading space; empty when nothing is near."""
     match = nearest(name, known)
     return f" Did you mean {match!r}?" if match else ""
+
+
+def pasting_hint(text: str) -> str:
+    """A sentence to append to a parser's error, if the text bears the marks of having been pasted."""
+    if "\x1b" in text:
+        return " The file has a terminal's colour codes in it. Remove them."
+    if text.lstrip().startswith("```") or text.rstrip().endswith("```"):
+        return " The file has a Markdown fence. Keep only what is inside it."
+    if "\xa0" in text or "\u3000" in text:
+        return " The file has no-break or full-width spaces, which may be the cause. Replace them with plain ones."
+    return ""

@@ -128,7 +128,7 @@ class Reach:
         file = Path(path).expanduser().resolve()
         tools = read_tools(file)
         self._catalog.own.replace_all(tools, file)
-        self._approvals.tool_files[str(file)] = None
+        self._approvals.command.files[str(file)] = {tool.key for tool in tools}
         return tools
 
     def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:

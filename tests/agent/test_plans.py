@@ -242,3 +242,50 @@ def test_a_plan_that_cannot_be_used_says_why(agent, text, cause):
 def test_a_missing_file_is_not_taken_for_a_goal(agent):
     with pytest.raises(DefinitionError, match="No such file"):
         agent.run("plna.yaml")
+
+
+@pytest.mark.parametrize(
+    ("last", "complaint"),
+    [
+        (step("reed"), "step 2.*Did you mean 'read'"),
+        ({"tool": "write", "arguments": {"y": 1}}, "step 2.*'y'"),
+        ({"tool": "count", "arguments": {}}, "step 2.*gives no n"),
+        ({"tool": "count", "arguments": {"n": "many"}}, "step 2.*integer"),
+        (step("read", "{{a['id']}}"), "step 2.*no reference"),
+        (step("read", "{{a.id | upper}}"), "step 2.*no reference"),
+    ],
+)
+def test_a_step_that_could_never_run_stops_the_plan_before_any_effect(agent, log, last, complaint):
+    agent.reach.add(Tool("count", "Counts.", {"properties": {"n": {"type": "integer"}}, "required": ["n"]}, dict))
+    with pytest.raises(DefinitionError, match=complaint):
+        agent.run([step("write", 1, "a"), last])
+    assert log == []
+
+
+def test_a_step_that_timed_out_is_tried_again_under_its_key(agent):
+    keys = []
+
+    def update_it(context: Context):
+        keys.append(context.idempotency_key)
+        if len(keys) == 1:
+            raise TimeoutError
+
+    agent.reach.add(update_it, idempotent=True, max_retries=0)
+    run = agent.run([{"tool": "update_it"}])
+    assert (run.status, agent.resume(run.id).status, keys[0]) == ("failed", "ok", keys[1])
+
+
+def test_a_waiting_step_whose_tool_has_changed_is_parked_anew(closing, tools, log, caplog):
+    changed = Tool("publish", "Publishes, differently.", ANYTHING, lambda x=None: log.append("new"))
+    before, after = (closing(Agent(ReachConfig(state="state.db"), [tool])) for tool in (tools[2], changed))
+    first, second, third = (agent.run([step("publish")]) for agent in (before, after, after))
+    assert first.pending[0].id != second.pending[0].id == third.pending[0].id
+    assert caplog.text.count(f"approvals approve {second.pending[0].id}") == 2
+    after.reach.approve(second.pending[0].id)
+    assert (after.resume(first.id).status, log) == ("ok", ["new"])
+
+
+def test_a_hint_that_only_reads_does_not_let_later_steps_overtake_a_write(make_agent, server, tools, log):
+    server.script = ['{"tool": "write", "arguments": {}}']
+    assert make_agent(*tools).run([{"action": "write", "tool": "read"}, step("read")]).status == "ok"
+    assert log == ["write", "read"]

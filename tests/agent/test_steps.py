@@ -139,10 +139,14 @@ def test_a_high_risk_tool_needs_the_action_to_ask_for_it_and_nothing_runs(make_a
         ),
         (
             "issue_refund",
-            ["Refund O-1", "查询订单，然后退款"],
-            ["Check the refund status", "查询退款进度", "What about a refund?"],
+            ["Refund O-1", "查询订单，然后退款", "Issue a full refund", "Don't forget to refund O-1", "别忘了退款"],
+            ["Check the refund status", "查询退款进度", "What about a refund?", "Work out the refund", "写出退款金额"],
         ),
-        ("BlogPublisher", ["发布日报", "Post it to the blog"], ["Write a draft", "总结内容，先不发布"]),
+        (
+            "BlogPublisher",
+            ["发布日报", "Post it to the blog", "I want you to post it"],
+            ["Write a draft", "Shorten the post", "总结内容，先不发布"],
+        ),
         ("launch", ["Launch it"], ["Check the launch"]),
     ],
 )

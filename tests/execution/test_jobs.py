@@ -160,3 +160,19 @@ def test_a_command_waits_for_its_job_and_tasks_lists_it():
 def test_a_job_cannot_be_inline():
     with pytest.raises(DefinitionError, match="both"):
         Tool("t", inline=True, asynchronous=True)
+
+
+def test_a_reading_job_that_timed_out_is_told_to_stop_and_tried_again(make):
+    stopped, runs = threading.Event(), []
+
+    def get_rows(context: Context):
+        runs.append(1)
+        if len(runs) == 1:
+            wait_until(lambda: context.cancelled)
+            stopped.set()
+        return context.cancelled or "rows"
+
+    reach = make(Tool("get_rows", handler=get_rows, asynchronous=True, timeout=0.2, max_retries=1, retry_backoff=0.01))
+    started = reach.call("get_rows")
+    wait_until(lambda: reach.task(started.id).status != "started")
+    assert (reach.task(started.id).value, stopped.wait(5)) == ("rows", True)

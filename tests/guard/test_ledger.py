@@ -91,3 +91,52 @@ def test_calls_past_the_rate_are_refused_and_an_approval_goes_on_waiting(make):
     assert "again in 60 s" in [limited.call("echo", {"n": n}).text for n in range(2)][1]
     with pytest.raises(DefinitionError, match="10/min"):
         echo({}, rate_limit="often")
+
+
+def test_in_a_conversation_a_late_success_stays_refused_until_a_person_has_seen_it(make):
+    gate, runs = threading.Event(), []
+    tool = Tool("create_order", handler=lambda: (runs.append(1), gate.wait(), "order 7")[2], timeout=0.05)
+    first, second = (make(tool, state="state.db") for _ in range(2))
+    doubtful, calls = first.call("create_order", conversation="c"), first._state.stores.calls
+    gate.set()
+    wait_until(lambda: calls.get(doubtful.id).status == "ok")
+    refused = second.call("create_order", conversation="c")
+    assert (refused.status, "order 7" in refused.text, len(runs)) == ("refused", True, 1)
+    assert [record.id for record in calls.for_a_person()] == [doubtful.id]
+    assert second.resolve(doubtful.id, happened=True).value == "order 7"
+    assert (calls.for_a_person(), second.call("create_order", conversation="c").status) == ([], "ok")
+
+
+def test_five_and_five_point_nought_are_the_same_call(make):
+    def create_order(amounts: list[float]):
+        raise TimeoutError
+
+    first, second = (make(create_order, state="state.db") for _ in range(2))
+    assert first.call("create_order", '{"amounts": [5]}').status == "unknown"
+    assert second.call("create_order", '{"amounts": [5.0]}').status == "refused"
+
+
+def test_an_approved_call_that_timed_out_is_made_again_under_its_key(make):
+    keys = []
+
+    def pay(context: Context):
+        keys.append(context.idempotency_key)
+        if len(keys) < 3:
+            raise TimeoutError
+
+    reach = make(Tool("pay", handler=pay, idempotent=True, max_retries=0))
+    assert [reach.approve(reach.call("pay").id).status for _ in range(4)] == ["timeout", "timeout", "ok", "ok"]
+    assert keys[0] == keys[1] == keys[2] != keys[3]
+
+
+def test_approvals_that_race_past_a_rate_limit_go_on_waiting(make):
+    reach = make(echo({"n": {}}, name="pay", risk="high", rate_limit="1/hour"))
+    ids = [reach.call("pay", {"n": n}).id for n in range(4)]
+
+    async def approve_all():
+        return await asyncio.gather(*map(reach.aapprove, ids))
+
+    assert sorted(outcome.status for outcome in asyncio.run(approve_all())) == ["ok", "refused", "refused", "refused"]
+    assert [(r.status, r.decided_by) for r in reach._state.stores.calls.for_a_person()] == [
+        ("needs_approval", None)
+    ] * 3

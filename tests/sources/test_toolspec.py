@@ -33,6 +33,8 @@ AS_TYPED = {
     "indented": "```\n" + "".join(f"    {line}\n" for line in CLEAN.splitlines()) + "```",
     "bullets": "- Tool Name: Feeds\n- Description: 读取订阅源。\n- Parameters:\n  - name: str[] 地址\n"
     "  - timeout: int 等待时间（默认 5s）\n- Risk: High\n- When to use: 提到资讯时。",
+    "set in": CLEAN.replace("Risk Level:\nHigh", "  Risk: High").replace("When to use:\n", "- When to use: "),
+    "set in under the description": CLEAN.replace("Parameters:", "    Parameters:"),
 }
 
 
@@ -94,8 +96,41 @@ def test_an_optional_parameter_and_its_default(line, expected):
 
 
 @pytest.mark.parametrize(
+    ("line", "kind", "is_required"),
+    [
+        ("v: str Name of the default branch", "string", True),
+        ("v: str 默认收货地址的编号", "string", True),
+        ("v: str default branch of the repository", "string", True),
+        ("v: int number of items", "integer", True),
+        ("v: string required", "string", True),
+        ("v: list[dict[str, str]] rows", "array", True),
+        ("v: Optional[str] a note", "string", False),
+        ("v: str | None a note", "string", False),
+        ("v: str 备注（可选）", "string", False),
+        ("v: str A note, optional", "string", False),
+        ("v: str 可选 备注", "string", False),
+        ("v: str 可选 pending/shipped", "string", True),
+        ("v: str 语言，默认zh", "string", False),
+        ("v: text to send", None, True),
+    ],
+)
+def test_types_and_marks_in_prose(line, kind, is_required):
+    schema = parameters(line)
+    assert (schema["properties"]["v"].get("type"), "required" in schema) == (kind, is_required)
+    assert not (is_required and "default" in schema["properties"]["v"])
+
+
+def test_a_line_after_the_parameters_is_not_taken_for_one():
+    assert list(parameters("\n- v: str\nReturns: the rows")["properties"]) == ["v"]
+    with pytest.raises(DefinitionError, match=r"line 5.*neither"):
+        parameters("\n- v: str\nNotes: be careful")
+
+
+@pytest.mark.parametrize(
     ("text", "complaint"),
     [
+        ("Tool Name: a\n\x1b[1mDescription:\x1b[0m d", "line 2.*colour codes"),
+        ("Tool Name: a\nDescription: d\nParameters:\n- x: str | int", "line 4.*no type"),
         ("Description: d", "line 1.*Tool Name"),
         ("Tool Name: a\nDescription: d\n\nTool Name: b", "line 4.*'b' has no Description"),
         ("Tool Name: a\nDescription: d\nDescription: e", "line 3.*Tool Name of its own"),

@@ -18,17 +18,21 @@ Work = Future[Any] | Task[Any]
 
 @dataclass(frozen=True)
 class Call:
-    """`arguments` are valid JSON data. `note` tells the model what the guard changed."""
+    """`arguments` are valid JSON data. `note` tells the model what the guard changed.
+
+    `key` is its idempotency key, where that is not its own id.
+    """
 
     tool: Tool
     arguments: dict[str, Any]
     caller: Caller
     note: str = ""
+    key: str | None = None
 
     @cached_property
     def digest(self) -> str:
         """Equal for two calls of one tool that mean the same, with defaults spelt out or not."""
-        written = json.dumps([self.tool.key, self.tool.defaults | self.arguments], sort_keys=True)
+        written = json.dumps([self.tool.key, _plain(self.tool.defaults | self.arguments)], sort_keys=True)
         return hashlib.sha256(written.encode()).hexdigest()
 
     @property
@@ -44,3 +48,12 @@ class Call:
     ) -> Outcome:
         text = f"{text}\n\n{self.note}" if self.note else text
         return Outcome(status, text, value, id, self.tool.name, self.arguments, result_id)
+
+
+def _plain(value: Any) -> Any:
+    """5.0 is 5."""
+    if isinstance(value, dict):
+        return {key: _plain(held) for key, held in value.items()}
+    if isinstance(value, list):
+        return list(map(_plain, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

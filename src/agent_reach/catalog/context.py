@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from threading import Event
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.encoding import encodable
@@ -23,6 +24,7 @@ class Context:
     data: Mapping[str, Any] = field(default_factory=dict)
     idempotency_key: str | None = field(default=None, compare=False, kw_only=True)
     _job: Job | None = field(default=None, compare=False, repr=False, kw_only=True)
+    _given_up: Event | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         scopes = [self.scopes] if isinstance(self.scopes, str) else self.scopes
@@ -39,7 +41,7 @@ class Context:
     def cancelled(self) -> bool:
         """True once an `asynchronous` tool should stop. A thread cannot be interrupted, so a sync one has to look."""
         if self._job is None or not self._job.cancelled:
-            return False
+            return self._given_up is not None and self._given_up.is_set()
         self._job.noticed = True
         return True
 

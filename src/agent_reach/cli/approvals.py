@@ -12,7 +12,7 @@ from agent_reach.agent.agent import DEFAULT_CONVERSATION, Agent
 from agent_reach.agent.plans.run import Run
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import compact_json, shorten
-from agent_reach.cli.options import AsJson, StateFile, ToolFiles, working
+from agent_reach.cli.options import AsJson, BaseUrl, ModelName, StateFile, ToolFiles, working
 from agent_reach.cli.output import complain, outcome_data, print_json, print_outcome, print_table, say
 from agent_reach.cli.records import print_record, record_data, recorded
 from agent_reach.cli.run import go_on, print_run, run_data
@@ -39,6 +39,8 @@ def approvals(
     happened: Annotated[bool | None, typer.Option("--happened/--not-happened", help="Resolve: what you found.")] = None,
     tools: ToolFiles = None,
     state: StateFile = None,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
     as_json: AsJson = False,
 ) -> None:
     """List and decide the calls that wait for a person: for approval, or because their outcome is unknown."""
@@ -46,7 +48,7 @@ def approvals(
         raise ConfigError(f"Say which: reach approvals {action} {'TOOL' if action is Action.REVOKE else 'ID'}.")
     if action is Action.RESOLVE and happened is None:
         raise ConfigError("Say what you found: --happened or --not-happened.")
-    with working(tools, state=state, needs_tools=action is Action.APPROVE) as agent:
+    with working(tools, state=state, model=model, base_url=base_url, needs_tools=action is Action.APPROVE) as agent:
         reach, by = agent.reach, getpass.getuser()
         if action is Action.LIST:
             return _list(reach, as_json=as_json)

@@ -57,6 +57,9 @@ def working(given: list[Path] | None, *, needs_tools: bool = True, **overrides: 
     files = [] if knows_state else tool_files(given)
     with redirect_stdout(sys.stderr):
         agent = Agent(settings(files, **overrides), files if needs_tools else [])
+    for setting in ("model", "base_url"):  # the rest of a plan may need them
+        if value := overrides.get(setting):
+            agent.reach._approvals.command.options += ["--" + setting.replace("_", "-"), value]
     with agent:
         yield agent
         with redirect_stdout(sys.stderr):

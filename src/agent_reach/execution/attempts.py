@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from itertools import islice
+from threading import Event
 from typing import Any
 
 from agent_reach.background import on_callers_thread, start_thread
@@ -79,9 +80,12 @@ class Attempts:
         return task.result()
 
     async def run_job(
-        self, work: Callable[[], Any], seconds: float, job: Job, *, is_async: bool, interrupt: bool
+        self, work: Callable[[], Any], seconds: float, job: Job, given_up: Event, *, is_async: bool, interrupt: bool
     ) -> Any:
-        """As `run`, until the job is cancelled. A coroutine is then interrupted, and a thread given time to notice."""
+        """As `run`, until the job is cancelled. A coroutine is then interrupted, and a thread given time to notice.
+
+        `given_up` tells this attempt alone to stop, so that the job may still be tried again.
+        """
         thread = None if is_async else start_thread(lambda: _drained(work()))
         task = asyncio.create_task(_result_of(work, thread, lambda: None))
         deadline = time.monotonic() + seconds
@@ -98,8 +102,9 @@ class Attempts:
             raise
         if not task.done():
             late = self._abandon(task, thread, interrupt=interrupt)
-            was_cancelled, job.cancelled = job.cancelled, job.cancelled or interrupt
-            raise Cancelled(late) if was_cancelled else Overdue(seconds, late)
+            if interrupt:
+                given_up.set()
+            raise Cancelled(late) if job.cancelled else Overdue(seconds, late)
         if task.cancelled() or job.noticed:
             _ = task.cancelled() or task.exception()  # so asyncio does not warn
             raise Cancelled

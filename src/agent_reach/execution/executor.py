@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from threading import Event
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.call import Call
@@ -85,12 +86,14 @@ class Executor:
 
     async def _attempt(self, call: Call, signature: Signature, attempts: Attempts) -> Any:
         tool = call.tool
+        manner = {"is_async": signature.is_async, "interrupt": not tool.has_side_effects}
+        if call.job is not None and not tool.inline:
+            given_up = Event()
+            work = signature.bind(call.arguments, call.with_context(_given_up=given_up).caller)
+            return await attempts.run_job(work, tool.timeout or self._config.job_timeout, call.job, given_up, **manner)
         work = signature.bind(call.arguments, call.caller)  # anew each time, since a tool may change its arguments
         if tool.inline:
             return await run_inline(work)
-        manner = {"is_async": signature.is_async, "interrupt": not tool.has_side_effects}
-        if call.job is not None:
-            return await attempts.run_job(work, tool.timeout or self._config.job_timeout, call.job, **manner)
         return await attempts.run(work, tool.timeout or self._config.default_timeout, **manner)
 
     def _health_of(self, tool: Tool) -> _Health:

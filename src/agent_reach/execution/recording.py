@@ -29,7 +29,7 @@ class Recorder:
     async def run(self, call_id: str, call: Call) -> Outcome:
         outcome, late = call.ended(Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN, _INTERRUPTED), None
         try:
-            outcome, late = await self._run(call.with_context(idempotency_key=call_id))
+            outcome, late = await self._run(call.with_context(idempotency_key=call.key or call_id))
         finally:
             await self.finish(call_id, outcome)
         if late is not None and outcome.status is Status.UNKNOWN:

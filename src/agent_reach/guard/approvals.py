@@ -11,7 +11,7 @@ from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import StateError
-from agent_reach.guard.command import approving_command
+from agent_reach.guard.command import ApprovingCommand
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.ledger import Ledger, unrecorded
 from agent_reach.state.records import Record
@@ -21,6 +21,7 @@ log = logging.getLogger("agent_reach.guard")
 
 _MAX_LIVE_CONTEXTS = 10_000
 _SECONDS_BETWEEN_LOOKS = 0.02
+_STILL_WAITING = "{name} cannot run now: {reason}. The call goes on waiting."
 
 
 class Approvals:
@@ -29,7 +30,7 @@ class Approvals:
     def __init__(
         self, state: State, guard: Guard, ledger: Ledger, expiry: float, obstacle: Callable[[Tool], str | None]
     ) -> None:
-        self.tool_files: dict[str, None] = {}
+        self.command = ApprovingCommand(state.path)
         self._state = state
         self._guard = guard
         self._ledger = ledger
@@ -49,10 +50,13 @@ class Approvals:
         self._live[record.id] = call.caller
         if len(self._live) > _MAX_LIVE_CONTEXTS:
             self._live.popitem(last=False)
-        if self._state.path is not None:  # for the owner; the model is never told how to approve
-            command = approving_command(record.id, call.tool, list(self.tool_files), self._state.path)
-            log.warning("%s waits for approval: %s", call.tool.name, command, extra={"event": "approval"})
+        self.announce(record.id, call.tool)
         return record.outcome
+
+    def announce(self, call_id: str, tool: Tool) -> None:
+        """For the owner. The model is never told how to approve."""
+        if command := self.command.written(call_id, tool):
+            log.warning("%s waits for approval: %s", tool.name, command, extra={"event": "approval"})
 
     async def approve(self, call_id: str, by: str | None, *, always: bool) -> Outcome:
         record = await self.record(call_id)
@@ -62,6 +66,8 @@ class Approvals:
                 outcome = await self._ledger.claim_and_run(call, lambda: self._claim(call_id, call, by, always=always))
             except Stop as stop:  # it goes on waiting, since another process or a later moment may serve
                 return replace(record.outcome, status=stop.status, text=stop.text)
+            if outcome is not None and outcome.status is Status.REFUSED:
+                return replace(outcome, text=_STILL_WAITING.format(name=outcome.name, reason=self._why_not(call.tool)))
             if outcome is not None:
                 self._live.pop(call_id, None)
                 return outcome
@@ -100,8 +106,14 @@ class Approvals:
         if tool.fingerprint != record.fingerprint:
             raise Stop(Status.REFUSED, f"{tool.name} has changed since this call was made. Make the call again.")
         if reason := self._obstacle(tool):
-            raise Stop(Status.REFUSED, f"{tool.name} cannot run now: {reason}. The call goes on waiting.")
-        return await self._guard.check(tool, record.arguments, caller)
+            raise Stop(Status.REFUSED, _STILL_WAITING.format(name=tool.name, reason=reason))
+        call = await self._guard.check(tool, record.arguments, caller)
+        if not tool.idempotent:
+            return call
+        return replace(call, key=await asyncio.to_thread(self._state.stores.calls.first_try, record.id, call))
+
+    def _why_not(self, tool: Tool) -> str:
+        return self._obstacle(tool) or "it is busy"
 
     async def _ending(self, call_id: str) -> Outcome:
         """What the first decision led to, once whoever made it has finished or left it running as a job."""

@@ -1,6 +1,7 @@
 """The command that approves a parked call, written to work from any folder."""
 
 import shlex
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from agent_reach.catalog.hints import defining_function
@@ -8,11 +9,28 @@ from agent_reach.catalog.tool import Tool
 from agent_reach.config import find_config_file
 
 
-def approving_command(call_id: str, tool: Tool, tool_files: list[str], state: Path) -> str:
+@dataclass
+class ApprovingCommand:
+    """`files` holds the keys of the tools that each file gave. `options` are those of the command that is running."""
+
+    state: Path | None
+    files: dict[str, set[str]] = field(default_factory=dict)
+    options: list[str] = field(default_factory=list)
+
+    def written(self, call_id: str, tool: Tool) -> str | None:
+        """None for a state in memory, which no other process can reach."""
+        if self.state is None:
+            return None
+        files = list(self.files)
+        if not any(tool.key in keys for keys in self.files.values()):
+            files.append(_file_of(tool))
+        words = ["reach", "approvals", "approve", call_id, "--state", str(self.state), *self.options]
+        words += [word for file in dict.fromkeys(files) for word in ("--tools", file)]
+        config = find_config_file()
+        return (f"REACH_CONFIG={shlex.quote(str(config))} " if config else "") + shlex.join(words)
+
+
+def _file_of(tool: Tool) -> str:
     code = tool.handler.code if tool.handler else None
-    own_file = getattr(defining_function(code), "__globals__", {}).get("__file__") if callable(code) else None
-    files = tool_files or [str(Path(own_file).resolve()) if own_file else "FILE"]
-    words = ["reach", "approvals", "approve", call_id, "--state", str(state)]
-    words += [word for file in files for word in ("--tools", file)]
-    config = find_config_file()
-    return (f"REACH_CONFIG={shlex.quote(str(config))} " if config else "") + shlex.join(words)
+    file = getattr(defining_function(code), "__globals__", {}).get("__file__") if callable(code) else None
+    return str(Path(file).resolve()) if file else "FILE"

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from agent_reach.errors import DefinitionError
+from agent_reach.errors import DefinitionError, pasting_hint
 
 MAX_FILE_BYTES = 64 * 2**20
 _MAX_YAML_VALUES = 5_000_000
@@ -56,10 +56,10 @@ def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise DefinitionError(f"{place}not valid YAML: {error.problem}.") from None
+        raise DefinitionError(f"{place}not valid YAML: {error.problem}.{pasting_hint(text)}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise DefinitionError(f"line {line}: not valid YAML: it has a control character.") from None
+        raise DefinitionError(f"line {line}: not valid YAML: it has a control character.{pasting_hint(text)}") from None
     except RecursionError:
         raise DefinitionError("it is nested too deeply, or contains itself.") from None
 

@@ -9,9 +9,10 @@ Each move is a compare-and-set, so it is made by one process at most.
 import json
 import secrets
 import time
+from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
@@ -40,6 +41,12 @@ _ORPHANED = (
 _ORPHANED_BUT_SAFE = "The process that ran this call died. It is safe to make it again."
 _IN_DOUBT = (
     "The same call (id {id}) may already have happened, so it is refused until a person has checked. Tell the user."
+)
+_HAPPENED_LATE = "The same call (id {id}) did happen, so it is refused until a person has checked. {text}"
+
+# Whoever was told "unknown" may be trying again for that very reason, so a late success does not lift the refusal.
+_UNSEEN_SUCCESS = (
+    calls.c.late & (calls.c.status == Status.OK) & calls.c.resolved_by.is_(None) & (calls.c.conversation != "")
 )
 
 
@@ -71,10 +78,18 @@ class Calls:
             self._refuse_if_in_doubt(connection, call)
             latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
             last = connection.execute(latest.limit(1)).first() if call.tool.idempotent else None
-            if last is not None and last.status in (Status.CANCELLED, Status.TIMEOUT) and not last.cancel_asked:
+            if last is not None and _is_unsure(last):
                 _move(connection, last.id, last.status, **running)
                 return str(last.id)
             return self._insert(connection, call, **running)
+
+    def first_try(self, call_id: str, call: Call) -> str:
+        """The id of the call that this one makes again, because none since has ended for sure. Else its own."""
+        others = select(calls).where(_twins(call), calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL]))
+        with self._database.transaction() as connection:
+            self._settle_lapsed(connection, _twins(call))
+            rows = connection.execute(others.order_by(calls.c.created_at.desc()))
+            return [call_id, *(row.id for row in takewhile(_is_unsure, rows))][-1]
 
     def claim(self, call_id: str, call: Call, by: str | None) -> bool:
         """Approve a waiting call, or take up one that was cut short. Only who is told True may run it."""
@@ -93,12 +108,25 @@ class Calls:
         return self._end(call_id, Status.NEEDS_APPROVAL, status=Status.REFUSED, text=text, **decision)
 
     def resolve(self, call_id: str, by: str | None, status: Status, text: str) -> bool:
-        return self._end(call_id, Status.UNKNOWN, status=status, text=text, resolved_by=by or "")
+        """False if it was in no doubt. A late result stands, whatever the person found."""
+        if self._end(call_id, Status.UNKNOWN, status=status, text=text, resolved_by=by or ""):
+            return True
+        with self._database.transaction() as connection:
+            connection.execute(
+                calls.update().where(_UNSEEN_SUCCESS, calls.c.id == call_id).values(resolved_by=by or "")
+            )
+        return False
 
     def finish(self, call_id: str, outcome: Outcome, *, late: bool = False) -> bool:
-        ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id}
+        """An approved call that was refused a start, as by its rate limit, goes back to waiting."""
+        ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id, "late": late}
         origin, value = Status.UNKNOWN if late else Status.STARTED, as_json(outcome.value)
         with self._database.transaction() as connection:
+            was_parked = select(calls.c.expires_at).filter_by(id=call_id)
+            if outcome.status is Status.REFUSED and connection.scalar(was_parked) is not None:
+                undecided = {"decided_by": None, "decided_at": None, "runner": None}
+                text = _WAITING.format(name=outcome.name, id=call_id)
+                return _move(connection, call_id, origin, status=Status.NEEDS_APPROVAL, text=text, **undecided)
             return _move(connection, call_id, origin, **ending, value=value, ended_at=time.time())
 
     def get(self, call_id: str) -> Record | None:
@@ -107,10 +135,10 @@ class Calls:
             return next(iter(_records(connection, calls.c.id == call_id)), None)
 
     def for_a_person(self) -> list[Record]:
-        """Those that wait for approval, and those whose outcome is unknown."""
+        """Those that wait for approval, and those that wait to be resolved."""
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.status.in_(_OPEN))
-            return _records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]))
+            return _records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]) | _UNSEEN_SUCCESS)
 
     def jobs(self) -> list[Record]:
         """All that run, and the newest of the others."""
@@ -157,11 +185,12 @@ class Calls:
         self._settle_lapsed(connection, _twins(call))
         # Outside a conversation, two like calls at once may well be two orders.
         doubtful = [Status.UNKNOWN, Status.STARTED] if call.caller.owner.conversation else [Status.UNKNOWN]
-        for twin in _records(connection, _twins(call) & calls.c.status.in_(doubtful)):
+        for twin in _records(connection, _twins(call) & (calls.c.status.in_(doubtful) | _UNSEEN_SUCCESS)):
             if twin.is_job and twin.status is Status.STARTED:
                 raise Stop(Status.REFUSED, _RUNNING_AS_JOB.format(id=twin.id))
             if not call.tool.idempotent:
-                raise Stop(Status.REFUSED, _IN_DOUBT.format(id=twin.id))
+                why = _HAPPENED_LATE if twin.status is Status.OK else _IN_DOUBT
+                raise Stop(Status.REFUSED, why.format(id=twin.id, text=twin.text))
 
     def _settle_lapsed(self, connection: Connection, among: ColumnElement[bool]) -> None:
         """Nobody is there to record an expiry or a crash, so the next reader does."""
@@ -173,6 +202,10 @@ class Calls:
             elif row.status == Status.STARTED and not self._runners.is_alive(row.runner):
                 status, text = (Status.CANCELLED, _ORPHANED_BUT_SAFE) if row.repeatable else (Status.UNKNOWN, _ORPHANED)
                 _move(connection, row.id, row.status, status=status, text=text, ended_at=now)
+
+
+def _is_unsure(row: Row[Any]) -> bool:
+    return row.status in (Status.CANCELLED, Status.TIMEOUT) and not row.cancel_asked
 
 
 def _twins(call: Call) -> ColumnElement[bool]:

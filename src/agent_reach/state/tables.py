@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0004"
+REVISION = "0005"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -36,6 +36,7 @@ calls = Table(
     Column("cancel_asked", Boolean, nullable=False, server_default=false()),
     Column("resolved_by", Text),
     Column("progress", Text),  # null until a job begins
+    Column("late", Boolean, nullable=False, server_default=false()),  # it ended after it was given up as unknown
     Index("reach_calls_by_owner", "user_id", "conversation", "digest"),
     Index("reach_calls_by_status", "status"),
 )

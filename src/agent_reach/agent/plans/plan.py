@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from agent_reach.agent.steps.references import NAME, REFERENCE, names_in
+from agent_reach.agent.steps.references import NAME, REFERENCE, malformed_in, names_in
 from agent_reach.agent.steps.step import Step, as_data, read_fields, read_step
 from agent_reach.errors import DefinitionError, did_you_mean
 from agent_reach.sources.documents import json_documents, read_text, yaml_documents
@@ -74,6 +74,11 @@ def check_names(steps: Sequence[Step], variables: Collection[str]) -> None:
     """A step may use only what stands above it, so a plan cannot go round in a circle."""
     known = set(variables)
     for number, step in enumerate(steps, start=1):
+        if written := malformed_in([step.action, step.input, step.arguments]):
+            raise DefinitionError(
+                rf"step {number} has {written!r}, which is no reference. One is {{{{name}}}} or {{{{name.field}}}}, "
+                r"with nothing to work out. For plain braces, write \{{."
+            )
         for name in needs(step):
             if name not in known:
                 is_later = any(other.save_as == name for other in steps)

@@ -5,6 +5,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 
+from agent_reach.agent.plans.checking import check_calls
 from agent_reach.agent.plans.plan import Plan
 from agent_reach.agent.plans.planner import NoPlan, write_plan
 from agent_reach.agent.plans.progress import WAITING, Entry, report, results_of
@@ -27,6 +28,7 @@ class Runner:
 
     async def start(self, plan: Plan, caller: Caller) -> Run:
         """If this caller's last run of the same plan is unfinished, that one goes on."""
+        await check_calls(self.reach, caller, plan)
         steps = [Entry(number, step).dump() for number, step in enumerate(plan.steps, start=1)]
         digest = hashlib.sha256(json.dumps([plan.goal, steps, plan.variables], sort_keys=True).encode()).hexdigest()
         goal = "" if plan.steps else plan.goal  # a plan that was given is never rewritten
@@ -94,7 +96,8 @@ class Runner:
     async def _forget_failures(self, run_id: str) -> None:
         failed = [entry for entry in self._entries if entry.has_failed]
         for entry in failed:
-            entry.attempt, entry.outcome = entry.attempt + 1, None
+            entry.attempt += entry.status is not Status.TIMEOUT  # which keeps its conversation, and so its key
+            entry.outcome = None
         await self._save(run_id, failed)
 
     async def _save(self, run_id: str, entries: list[Entry]) -> None:

@@ -13,9 +13,10 @@ from agent_reach.agent.steps.verifying import Decision
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.encoding import as_json
-from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.models.messages import Model
 from agent_reach.reach import Reach
+from agent_reach.state.records import Record
 
 STEPS_AT_ONCE = 8
 
@@ -52,7 +53,7 @@ class Schedule:
     async def _advance(self, entry: Entry) -> None:
         try:
             was, entry.outcome = entry.outcome, None
-            outcome = await self._on_record(entry) or await self._begin(entry)
+            outcome = await self._on_record(entry, is_retried=was is None) or await self._begin(entry)
             while outcome is not None and outcome.status is Status.STARTED:
                 await self.reach._jobs.ending(outcome.id or "")
                 outcome = await self._on_record(entry) or await self._begin(entry)
@@ -62,24 +63,37 @@ class Schedule:
         finally:
             self._note_writing(entry, True)
 
-    async def _on_record(self, entry: Entry) -> Outcome | None:
+    async def _on_record(self, entry: Entry, *, is_retried: bool = False) -> Outcome | None:
         """How the step's call stands in the ledger. None if it is still to be made."""
         record = await asyncio.to_thread(self.reach._state.stores.calls.last_of, self._caller(entry).owner)
-        if record is None:
+        if record is None or (is_retried and record.status is Status.TIMEOUT):  # made again under the same key
             return None
         if record.was_cut_short:
             return await self.reach.aapprove(record.id) if record.can_be_approved else None
-        if record.status is Status.FAILED and record.resolved_by is not None:  # it never happened
+        never_happened = record.status is Status.FAILED and record.resolved_by is not None
+        if never_happened or (record.status is Status.NEEDS_APPROVAL and not await self._still_stands(record)):
             entry.attempt += 1
             await self.changed(entry)
             return None
         return record.outcome
 
+    async def _still_stands(self, waiting: Record) -> bool:
+        """A call whose tool has changed can never be approved, so it is withdrawn, to be made anew."""
+        try:
+            tool = self.reach._guard.choose(waiting.tool, self.context)
+        except Stop:
+            return True
+        if tool.fingerprint == waiting.fingerprint:
+            self.reach._approvals.announce(waiting.id, tool)
+            return True
+        text = f"{tool.name} has changed, so this call was withdrawn and made anew."
+        return not await asyncio.to_thread(self.reach._state.stores.calls.refuse, waiting.id, None, text)
+
     async def _begin(self, entry: Entry) -> Outcome | None:
         """None if what the step waits for did not succeed."""
         step, caller, earlier = entry.step, self._caller(entry), self.entries[: entry.number - 1]
         router = StepRouter(self.reach, self.model, caller, step, None)
-        if router.named_tool is not None:
+        if router.named_tool is not None and (step.brings_its_call or router.named_tool.has_side_effects):
             self._note_writing(entry, router.named_tool.has_side_effects)
         if not await self._succeeded([other for other in earlier if other.step.save_as in needs(step)]):
             return None
@@ -98,6 +112,7 @@ class Schedule:
                 return None
             entry.outcome = Outcome(Status.STARTED, "It is running.", name=decision.name, arguments=decision.arguments)
             await self.changed(entry)
+            self.reach._state.turns.begin(caller.owner, "")
             return self._in_earlier_draft(entry, decision) or await self.reach.acall(
                 decision.name, decision.arguments, context=self.context, conversation=caller.owner.conversation
             )

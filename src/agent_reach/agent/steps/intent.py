@@ -25,8 +25,9 @@ _DEEDS = (
 )
 _READING = (
     "get list query search find fetch read look show view describe check count inspect preview explain summarise "
-    "summarize is are was were has did what which when why how whether "
-    "查 获取 搜索 检索 读取 列出 显示 检查 统计 预览 解释 总结"
+    "summarize calculate estimate translate draft "
+    "is are was were has did what which when why how whether "
+    "查 获取 搜索 检索 读取 列出 显示 检查 统计 预览 解释 总结 计算 估算 分析 翻译 起草"
 )
 
 _CLAUSE = re.compile(r"[,;:!?，。；：！？\n]|\.\s|\b(?:and|then|but)\b|并且|并|然后|之后|后|再|但", re.IGNORECASE)
@@ -40,6 +41,15 @@ _NEGATION = re.compile(
     r"|不要|不用|不必|不得|不能|无需|勿|禁止|暂不|先不|(?<![分个类级识区特性])别",
     re.I,
 )
+_REMINDER = re.compile(r"\b(?:do not|don['’]t|never) forget to\b|(?:别|不要)忘[了记]*", re.IGNORECASE)
+# Most of these verbs are nouns too. One is a verb where a verb stands, or as the object of a verb that says "do it".
+_BEFORE_A_VERB = re.compile(
+    r"(?:^[\W\d]*|\b(?:to|you|we|should|must|can|will|please|by|let['’]s|also|just|now|first|next|go|force|\w+ly)\s+"
+    r"|\b(?:issue|make|do|process|perform|give|grant|start|initiate|trigger|carry out|send|submit)\s+(?:\S+\s+){0,4}"
+    r"|[^\0-\x7f]\s*)(?:re-?|auto-?|hard[- ]|bulk[- ]|force-)?$",
+    re.IGNORECASE,
+)
+_AFTER_A_NOUN = re.compile("的?(?:金额|状态|进度|记录|政策|规则|原因|时间|说明|流程|结果|历史|列表|方式|条件)")
 
 
 def _pattern(verbs: str) -> re.Pattern[str]:
@@ -58,10 +68,20 @@ def asks_for(action: str, tool: Tool) -> bool:
     """Where neither the tool's name nor its first sentence has a known verb, the model is left to judge."""
     name = re.sub(r"(?i)(?<=publish)er|(?<=send)er|(?<=delete)r|(?<=remove)r", "", " ".join(split_words(tool.name)))
     deeds = [deed for text in (name, first_sentence(tool.description)) for deed in _first_deed(text)]
-    wanted = [_NEGATION.split(clause)[0] for clause in _CLAUSE.split(action) if not _ONLY_READS.match(clause)]
+    clauses = _CLAUSE.split(_REMINDER.sub(" ", action))
+    wanted = [_NEGATION.split(clause)[0] for clause in clauses if not _ONLY_READS.match(clause)]
     if not deeds:
         return any(part.strip() for part in wanted)
-    return any(tool.name in part or any(deed.search(part) for deed in deeds) for part in wanted)
+    return any(tool.name in part or any(_is_asked(deed, part) for deed in deeds) for part in wanted)
+
+
+def _is_asked(deed: re.Pattern[str], clause: str) -> bool:
+    return any(
+        not _AFTER_A_NOUN.match(clause, verb.end())
+        if has_chinese(verb[0])
+        else _BEFORE_A_VERB.search(clause, max(0, verb.start() - 200), verb.start())
+        for verb in deed.finditer(clause)
+    )
 
 
 def _first_deed(text: str) -> list[re.Pattern[str]]:

@@ -12,6 +12,7 @@ NAME = re.compile(r"[^\W\d][\w-]*")
 REFERENCE = re.compile(rf"(?<!\\)\{{\{{ *({NAME.pattern})((?:\.[\w-]+|\[-?\d{{1,9}}\])*) *\}}\}}")
 
 _REFERENCE_OR_ESCAPE = re.compile(rf"{REFERENCE.pattern}|\\\{{\{{")
+_LIKE_A_REFERENCE = re.compile(r"(?<!\\)\{\{\s*\$?[^\W\d][^{}]{0,200}\}\}")
 _FIELDS_SHOWN = 20
 
 
@@ -21,6 +22,12 @@ class BadReference(LookupError):
 
 def names_in(value: Any) -> list[str]:
     return list(dict.fromkeys(match[1] for text in texts_in(value) for match in REFERENCE.finditer(text)))
+
+
+def malformed_in(value: Any) -> str | None:
+    """The first text that starts like a reference and is none, such as `{{user.id | upper}}`."""
+    likely = (match[0] for text in texts_in(value) for match in _LIKE_A_REFERENCE.finditer(text))
+    return next((written for written in likely if not REFERENCE.fullmatch(written)), None)
 
 
 def texts_in(value: Any) -> Iterator[str]:

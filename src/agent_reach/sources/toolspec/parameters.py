@@ -7,43 +7,29 @@ from contextlib import suppress
 from typing import Any
 
 from agent_reach.catalog.schema import Schema
-from agent_reach.errors import DefinitionError, nearest
+from agent_reach.errors import DefinitionError
 from agent_reach.sources.described import apply_description
+from agent_reach.sources.toolspec.types import read_type, starts_with_a_type
 
-_TYPES: dict[str, Schema] = {
-    name: schema
-    for names, schema in {
-        "str string text url 字符串 文本": {"type": "string"},
-        "int integer 整数 整型": {"type": "integer"},
-        "float number double 数字 浮点数 小数": {"type": "number"},
-        "bool boolean 布尔 布尔值": {"type": "boolean"},
-        "list array 列表 数组": {"type": "array"},
-        "dict object map json 对象 字典": {"type": "object"},
-        "date": {"type": "string", "format": "date"},
-        "datetime": {"type": "string", "format": "date-time"},
-        "any 任意": {},
-    }.items()
-    for name in names.split()
-}
-_TYPE = re.compile(r"`?(?P<base>\w+)(?:[\[<](?P<inner>\w+(?:,\s*\w+)?)[\]>])?(?P<lists>(?:\[\])*)`?")
-_AFTER_A_TYPE = re.compile(r"\s*(?:$|[(（)）,，:：=]|[-–—]\s)|\s+(?![a-z])")
+_BULLET = re.compile(r"[-•]|\*(?!\*)|\d+[.、)]")
 _NAME = re.compile(r"(?:[-*•]\s*|\d+[.、)]\s*)?[`*]*(?P<name>\w[\w.-]*)[`*]*\s*(?=[:：(（]|$)[:：]?\s*")
 _DEFAULT = r"(?:默认值?[为是]?|defaults?(?: to| is)?(?![a-z]))\s*[:：=]?\s*"
-_VALUE = r"""(?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”|\[[^\]]*\]|\{[^}]*\}|\d{1,3}(?:,\d{3})+|[^,，;；。()（）]+)"""
-_MARK = re.compile(
-    r"[\s,，(（)）]*(?:(?:(?P<required>required|必须|必填|必选|必需)|(?P<optional>optional|可选|选填|非必[须填]))"
-    rf"(?=\s*(?:$|[,，)）]))|(?:{_DEFAULT}|=\s*){_VALUE})",
-    re.IGNORECASE,
+# "The default branch" and 默认地址 state none. One that is stated has a joining word, or a value that is plainly one.
+_SURE_DEFAULT = (
+    r"(?:(?:默认值?[为是]|defaults? (?:to|is)\b|(?:默认值?|defaults?)\s*[:：=])\s*[:：]?\s*"
+    r"""|(?:默认值?|defaults?)\s*(?=-?\d|["'“`\[{]|(?:true|false|none|null)\b)"""
+    r"|默认值?\s*(?=[!-~]+\s*(?:$|[,，;；。)）]))|(?<=[(（,，])\s*(?:默认值?|defaults?\s)\s*)"
 )
-_STATED_DEFAULT = re.compile(_DEFAULT + _VALUE, re.IGNORECASE)
+_VALUE = r"""(?P<value>"(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”|\[[^\]]*\]|\{[^}]*\}|\d{1,3}(?:,\d{3})+|[^,，;；。()（）]+)"""
+_NEED = r"(?:(?P<optional>optional|可选|选填|非必[须填])|(?P<required>required|必须|必填|必选|必需))"
+_MARK = re.compile(rf"[\s,，(（)）]*(?:{_NEED}(?=\s*(?:$|[,，)）]))|(?:{_SURE_DEFAULT}|=\s*){_VALUE})", re.IGNORECASE)
+_STATED_NEED = re.compile(
+    rf"(?:[(（\[,，;；.。]|^)\s*{_NEED}\s*(?:[)）\],，;；.。:：]|$)|^(?P<leading>optional|可选|选填)\s", re.IGNORECASE
+)
+_STATED_DEFAULT = re.compile(rf"(?:{_SURE_DEFAULT}|(?<=[,，;；.。(（])\s*{_DEFAULT}){_VALUE}", re.IGNORECASE)
 _NO_PARAMETERS = re.compile(r"[-(（\s]*(?:none|n/a|no parameters|无|无参数)?[)）.。\s]*", re.IGNORECASE)
 _NEXT_IN_A_ROW = re.compile(r"\s*[,，;；、]\s*(?=[A-Za-z_]\w*\s*(?:[(（:：]|[,，;；、]|$))(?![^(（]*[)）])")
 _IN_WORDS = {"是": True, "否": False, "true": True, "false": False, "yes": True, "no": False}
-
-
-def starts_with_a_type(text: str) -> bool:
-    match = _TYPE.match(text)
-    return bool(match and match["base"].lower() in _TYPES and _AFTER_A_TYPE.match(text, match.end()))
 
 
 def read_parameters(lines: list[tuple[int, str]]) -> Schema:
@@ -71,22 +57,31 @@ def _entries(lines: list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
             continue
         if joined and joined[-1][0] != lines[0][0] and indent > joined[-1][1]:
             joined[-1] = *joined[-1][:2], f"{joined[-1][2]} {line.strip()}"
+        elif joined and _BULLET.match(joined[0][2]) and not _BULLET.match(line.strip()) and not _is_typed(line.strip()):
+            raise DefinitionError(
+                f"line {number}: {line.strip()[:60]!r} is neither a heading nor a parameter. "
+                "Start a parameter with '- ', or indent the line to go on with the one above."
+            )
         else:
             joined.append((number, indent, line.strip()))
     for number, _, text in joined:
         parts = _NEXT_IN_A_ROW.split(text)
-        typed = all(
-            (name := _NAME.match(part)) and starts_with_a_type(part[name.end() :].lstrip("(（")) for part in parts
-        )
+        typed = all(map(_is_typed, parts))
         yield from ((number, part) for part in (parts if typed or re.fullmatch(r"[\w\s,，、]+", text) else [text]))
+
+
+def _is_typed(entry: str) -> bool:
+    name = _NAME.match(entry)
+    return name is not None and starts_with_a_type(entry[name.end() :].lstrip("(（"))
 
 
 def _parameter(entry: str) -> tuple[str, Schema, bool]:
     named = _NAME.match(entry)
     if named is None:
         raise ValueError(f"{entry[:60]!r} is not a parameter. Write one as '- name: type (required) what it is'.")
-    schema, rest = _typed(entry[named.end() :])
-    required, default = None, None
+    text = entry[named.end() :]
+    schema, rest, nullable = ({}, text, False) if _MARK.match(text) else read_type(text)
+    required, default = False if nullable else None, None
     while mark := _MARK.match(rest):
         required = bool(mark["required"]) if mark["required"] or mark["optional"] else required
         default, rest = mark["value"] or default, rest[mark.end() :]
@@ -100,33 +95,10 @@ def _parameter(entry: str) -> tuple[str, Schema, bool]:
     if default is not None and (value := _default(default.strip(), schema.get("type"))) is not None:
         schema["default"] = value
     apply_description(named["name"], schema)
+    need = _STATED_NEED.search(description) if required is None else None
+    if need and not (need["leading"] and "enum" in schema):  # 可选 also opens a list of choices
+        required = bool(need["required"])
     return named["name"], schema, default is None if required is None else required
-
-
-def _typed(text: str) -> tuple[Schema, str]:
-    inside = text.lstrip("(（ ")
-    match = _TYPE.match(inside)
-    if match and starts_with_a_type(inside):
-        schema = dict(_TYPES[match["base"].lower()])
-        if match["inner"] and schema.get("type") == "array":
-            schema["items"] = _known(match["inner"])
-        for _ in range(len(match["lists"]) // 2):
-            schema = {"type": "array", "items": schema}
-        return schema, inside[match.end() :]
-    if match and not _MARK.match(text) and match["base"].isascii():
-        after = inside[match.end() :]
-        is_misspelt = _AFTER_A_TYPE.match(after) and nearest(match["base"], _TYPES, cutoff=0.8)
-        if match["lists"] or is_misspelt or inside != text or after.lstrip().startswith("|"):
-            _known(re.split(r"[(（)）,，]", inside)[0].strip())
-    return {}, text
-
-
-def _known(name: str) -> Schema:
-    if name.lower() not in _TYPES:
-        raise ValueError(
-            f"{name[:40]!r} is no type. Use str, int, float, bool, list, dict, date or any; [] makes a list."
-        )
-    return dict(_TYPES[name.lower()])
 
 
 def _default(written: str, kind: str | None) -> Any:

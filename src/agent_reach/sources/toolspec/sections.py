@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from textwrap import dedent
 
 from agent_reach.catalog.options import CHECKS
-from agent_reach.errors import DefinitionError, nearest
-from agent_reach.sources.toolspec.parameters import starts_with_a_type
+from agent_reach.errors import DefinitionError, nearest, pasting_hint
+from agent_reach.sources.toolspec.types import starts_with_a_type
 
 # The first spelling is the one that is written. Options that are not here go by their own names.
 _SPELLINGS = {
@@ -16,7 +16,7 @@ _SPELLINGS = {
     "parameters": "Parameters|Parameter|Params|Arguments|Args|参数|参数说明|参数列表|输入参数",
     "schema": "Schema",
     "input_format": "Input Format|Input Example|Input|输入格式|输入示例|输入",
-    "output_format": "Output Format|Output Example|Output|输出格式|输出示例|输出",
+    "output_format": "Output Format|Output Example|Output|Returns|输出格式|输出示例|输出|返回|返回值",
     "risk": "Risk Level|Risk|风险等级|风险级别|风险",
     "when_to_use": "When to use|使用场景|适用场景|使用时机|何时使用",
     "examples": "Examples|示例请求",
@@ -37,6 +37,7 @@ TITLES = {key: spellings.partition("|")[0] for key, spellings in _SPELLINGS.item
 _HEADED = re.compile(
     r"(?P<mark>#+\s*|[-*•]\s+|\d+[.、)]\s*)?(?P<bold>\*\*)?(?P<title>\w[\w -]{0,30}?)\**\s*(?:[:：]\**\s*(?P<rest>.*))?"
 )
+_RISK = re.compile(r"[*`]*(?:(?:low|medium|high)\b|[低中高])", re.IGNORECASE)
 _DECORATION = re.compile(r"```\w*|[-=*_]{3,}|#+ .*")
 
 
@@ -63,6 +64,8 @@ class Section:
 
 def read_sections(text: str) -> list[dict[str, Section]]:
     """Whatever stands above the first heading is a title, and Markdown's rules and fences are passed over."""
+    if (escape := text.find("\x1b")) >= 0:
+        raise DefinitionError(f"line {len(text[: escape + 1].splitlines())}: it cannot be read.{pasting_hint(text)}")
     tools: list[dict[str, Section]] = []
     current = ""
     for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1):
@@ -85,7 +88,18 @@ def _belongs_to(key: str, section: Section, style: tuple[int, bool], match: re.M
     """A parameter may well be called `name` or `timeout`, and prose may hold a list."""
     if key == "parameters" and match["title"].isidentifier() and starts_with_a_type(match["rest"] or ""):
         return True
-    return key != "name" and (style[0] > section.style[0] + 1 or style[1] > section.style[1])
+    is_set_in = style[0] > section.style[0] + 1 or style[1] > section.style[1]
+    return key != "name" and is_set_in and not _is_unmistakable(key, match)
+
+
+def _is_unmistakable(under: str, match: re.Match[str]) -> bool:
+    """However it is set, such a line is a heading. Taken for prose, it would cost a tool its risk or its scopes."""
+    key = _KEYS.get(_squeezed(match["title"]))
+    if key is None or match["rest"] is None:
+        return False
+    if key == "risk" and _RISK.match(match["rest"]):
+        return True
+    return " " in match["title"].strip() or (under != "parameters" and key in ("parameters", "handler", "scopes"))
 
 
 def _key_of(match: re.Match[str], number: int) -> str | None:
