@@ -31,14 +31,85 @@ class Server(ThreadingHTTPServer):
         self.server_close()
 
 
-class ModelServer(Server):
-    """Each step of `script` is a text, a call, a list of calls, or a function of the request. The last repeats."""
+class Refusal(Exception):
+    """Ends a request with status 400."""
+
+
+def require(condition, complaint):
+    if not condition:
+        raise Refusal(complaint)
+
+
+def pieces(text):
+    return [text[start : start + 3] for start in range(0, len(text), 3)]
+
+
+def event_stream(events):
+    lines = [(f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events]
+    return 200, "".join(lines).encode(), {"Content-Type": "text/event-stream"}
+
+
+def nodes(schema):
+    if isinstance(schema, dict):
+        yield schema
+    for held in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from nodes(held)
+
+
+def check_tools(named_schemas):
+    """What at least one provider refuses is refused by every imitation."""
+    names = [name for name, _ in named_schemas]
+    require(len(set(names)) == len(names), "tool names must be unique")
+    for name, schema in named_schemas:
+        require(re.fullmatch(r"[A-Za-z_][\w-]{0,63}", name, re.ASCII), "illegal tool name")
+        require(schema.get("type") == "object" and "properties" in schema, "the root must be an object")
+        require(not schema.keys() & {"anyOf", "oneOf", "allOf"}, "no union at the root")
+        for node in nodes(schema):
+            require(node.get("type") != "array" or "items" in node, "array schema missing items")
+            keys = node["properties"] if node.get("type") == "object" and "properties" in node else ()
+            require(all(re.fullmatch(r"[\w.-]{1,64}", key, re.ASCII) for key in keys), "illegal property key")
+
+
+class Imitation(Server):
+    """Each step of `script` is a text, a call, a list of calls, a whole response, or a function of the request.
+
+    The last step repeats. Every answer says that it took 100 tokens in, 60 of them cached, and 7 out.
+    """
 
     def __init__(self):
-        super().__init__(self._complete)
+        super().__init__(self._respond)
         self.url += "/v1"
         self.requests = []
         self.script = ["Hello."]
+
+    def _respond(self, path, request):
+        if path != self.path:
+            return 404, {"error": {"message": "no such route"}}
+        try:
+            require(request.get("tools") != [], "tools may not be empty")
+            require("tool_choice" not in request, "this model does not take tool_choice")
+            self.check(request)
+        except Refusal as refusal:
+            return 400, {"error": {"message": str(refusal)}}
+        self.requests.append(request)
+        step = self.script.pop(0) if len(self.script) > 1 else self.script[0]
+        step = step(request) if callable(step) else step
+        if isinstance(step, tuple):
+            return step
+        text, made = (step, []) if isinstance(step, str) else ("", [step] if isinstance(step, dict) else step)
+        body = self.answer(request, text, made)
+        return event_stream(self.events(body)) if request.get("stream") else (200, body)
+
+
+class ModelServer(Imitation):
+    """Chat Completions. As "deepseek" or "gemini" it reasons before a call, and wants that back."""
+
+    path = "/v1/chat/completions"
+
+    def __init__(self, flavour="openai"):
+        super().__init__()
+        self.flavour = flavour
+        self._issued = {}
 
     def tool_names(self, request):
         return [tool["function"]["name"] for tool in self.requests[request].get("tools", ())]
@@ -46,42 +117,58 @@ class ModelServer(Server):
     def texts(self, role, request=-1):
         return [message["content"] for message in self.requests[request]["messages"] if message["role"] == role]
 
-    def _complete(self, path, request):
-        if path != "/v1/chat/completions":
-            return 404, {"error": {"message": "no such route"}}
-        if problem := _problem_with(request):
-            return 400, {"error": {"message": problem}}
-        self.requests.append(request)
-        step = self.script.pop(0) if len(self.script) > 1 else self.script[0]
-        step = step(request) if callable(step) else step
-        if isinstance(step, tuple):
-            return step
-        said = (
-            {"content": step} if isinstance(step, str) else {"tool_calls": [step] if isinstance(step, dict) else step}
-        )
-        reason = "stop" if isinstance(step, str) else "tool_calls"
-        return 200, {"choices": [{"index": 0, "finish_reason": reason, "message": {"role": "assistant"} | said}]}
+    def check(self, request):
+        functions = [tool["function"] for tool in request.get("tools", ())]
+        check_tools([(function["name"], function["parameters"]) for function in functions])
+        require(len(functions) <= 128, "too many tools")
+        require(all(len(function["description"]) <= 1024 for function in functions), "description too long")
+        require(not any(function.get("strict") for function in functions), "strict needs closed objects")
+        if self.flavour == "gemini":
+            require(all("additionalProperties" not in node for node in nodes(functions)), "unknown name additionalProperties")
+        if self.flavour == "deepseek":
+            require(request.get("response_format", {}).get("type") != "json_schema", "this format is unavailable")
+        open_calls, seen = [], set()
+        for message in request["messages"]:
+            if message["role"] == "tool":
+                require(message["tool_call_id"] in open_calls, "a result without its call")
+                open_calls.remove(message["tool_call_id"])
+                continue
+            require(not open_calls, "a call without its result")
+            for call in message.get("tool_calls", ()):
+                require(call["id"] and call["id"] not in seen, "a call with a bad id")
+                require(isinstance(json.loads(call["function"]["arguments"]), dict), "a call with bad arguments")
+                open_calls.append(call["id"])
+                seen.add(call["id"])
+            if open_calls and self.flavour != "openai":
+                first = message["tool_calls"][0]
+                sent = message.get("reasoning_content") if self.flavour == "deepseek" else first.get("extra_content")
+                require(sent is not None and self._issued.get(first["id"], sent) == sent, "reasoning must come back")
+        require(not open_calls, "a call without its result")
 
+    def answer(self, request, text, made):
+        message = {"role": "assistant"} | ({"tool_calls": made} if made else {"content": text})
+        if made and self.flavour == "deepseek":
+            message["reasoning_content"] = self._issued[made[0]["id"]] = f"Thought number {next(_ids)}."
+        if made and self.flavour == "gemini":
+            signature = self._issued[made[0]["id"]] = {"google": {"thought_signature": f"sig{next(_ids)}"}}
+            message["tool_calls"] = [made[0] | {"extra_content": signature}, *made[1:]]
+        cached = {"prompt_tokens_details": {"cached_tokens": 60}}
+        usage = {"prompt_tokens": 100, "completion_tokens": 7}
+        usage |= {"prompt_cache_hit_tokens": 60} if self.flavour == "deepseek" else cached
+        choice = {"index": 0, "finish_reason": "tool_calls" if made else "stop", "message": message}
+        return {"choices": [choice], "usage": usage}
 
-def _problem_with(request):
-    if request.get("tools") == []:
-        return "tools may not be empty"
-    if not all(re.fullmatch(r"[\w-]{1,64}", tool["function"]["name"], re.ASCII) for tool in request.get("tools", ())):
-        return "illegal tool name"
-    open_calls, seen = [], set()
-    for message in request["messages"]:
-        if message["role"] == "tool":
-            if message["tool_call_id"] not in open_calls:
-                return "a result without its call"
-            open_calls.remove(message["tool_call_id"])
-        elif open_calls:
-            return "a call without its result"
-        for call in message.get("tool_calls", ()):
-            if not call["id"] or call["id"] in seen or not isinstance(json.loads(call["function"]["arguments"]), dict):
-                return "a call with a bad id or bad arguments"
-            open_calls.append(call["id"])
-            seen.add(call["id"])
-    return "a call without its result" if open_calls else None
+    def events(self, body):
+        (choice,) = body["choices"]
+        message = choice["message"]
+        deltas = [{key: piece} for key in ("reasoning_content", "content") for piece in pieces(message.get(key, ""))]
+        for index, call in enumerate(message.get("tool_calls", ())):
+            opening = call | {"function": {"name": call["function"]["name"], "arguments": ""}}
+            parts = [opening, *({"function": {"arguments": piece}} for piece in pieces(call["function"]["arguments"]))]
+            deltas += [{"tool_calls": [part | {"index": index}]} for part in parts]
+        yield from ({"choices": [{"index": 0, "delta": delta}]} for delta in deltas)
+        yield {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        yield {"choices": [], "usage": body["usage"]}
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from agent_reach.agent.agent import Agent
+    from agent_reach.agent.events import StreamEvent
     from agent_reach.agent.plans.run import Run, RunStep
     from agent_reach.agent.reply import Reply
     from agent_reach.agent.route_tool import route_tool
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from agent_reach.catalog.tool import Tool
     from agent_reach.config import ReachConfig
     from agent_reach.errors import ConfigError, DefinitionError, ModelError, ReachError, ReachToolError, StateError
+    from agent_reach.models.usage import Usage
     from agent_reach.reach import Reach
     from agent_reach.routing.route import Match, Route
     from agent_reach.sources.register import register
@@ -41,13 +43,16 @@ __all__ = [
     "RunStep",
     "StateError",
     "Status",
+    "StreamEvent",
     "Tool",
+    "Usage",
     "register",
     "route_tool",
 ]
 
 _HOMES = {
     "agent.agent": ("Agent",),
+    "agent.events": ("StreamEvent",),
     "agent.plans.run": ("Run", "RunStep"),
     "agent.reply": ("Reply",),
     "agent.route_tool": ("route_tool",),
@@ -56,6 +61,7 @@ _HOMES = {
     "catalog.tool": ("Tool",),
     "config": ("ReachConfig",),
     "errors": ("ConfigError", "DefinitionError", "ModelError", "ReachError", "ReachToolError", "StateError"),
+    "models.usage": ("Usage",),
     "reach": ("Reach",),
     "routing.route": ("Match", "Route"),
     "sources.register": ("register",),

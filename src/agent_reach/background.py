@@ -4,9 +4,9 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -32,17 +32,25 @@ class BackgroundLoop:
         if threading.current_thread() is running:
             return _run_on_spare_loop(work)
         errands = _Errands()
-        ended = threading.Event()
-        future = asyncio.run_coroutine_threadsafe(_serving(errands, work, ended), running.loop)
-        future.add_done_callback(lambda _: errands.put(None))
-        try:
+        with _waiting_for(work, errands, running.loop) as future:
             while errand := errands.get():
                 errand()
-        except BaseException:
-            future.cancel()
-            ended.wait(_SECONDS_TO_UNWIND)
-            raise
         return future.result()
+
+    def iterate(self, start: Callable[[Callable[[T], object]], Coroutine[Any, Any, None]]) -> Iterator[T]:
+        """Yield what the work hands to its callback, from any thread. It is cancelled when its reader leaves."""
+        running = self._start()
+        if threading.current_thread() is running:
+            with closing(BackgroundLoop()) as spare:
+                yield from spare.iterate(start)
+            return
+        errands, items = _Errands(), list[T]()
+        with _waiting_for(start(lambda item: errands.put(lambda: items.append(item))), errands, running.loop) as future:
+            while errand := errands.get():
+                errand()
+                if items:
+                    yield items.pop()
+        future.result()
 
     async def arun(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work` from any other loop."""
@@ -122,6 +130,22 @@ class _LoopThread(threading.Thread):
             self.loop.call_soon_threadsafe(self.loop.stop)
 
 
+@contextmanager
+def _waiting_for(
+    work: Coroutine[Any, Any, T], errands: _Errands, loop: asyncio.AbstractEventLoop
+) -> Iterator[Future[T]]:
+    """The last errand is None."""
+    ended = threading.Event()
+    future = asyncio.run_coroutine_threadsafe(_serving(errands, work, ended), loop)
+    future.add_done_callback(lambda _: errands.put(None))
+    try:
+        yield future
+    except BaseException:
+        if future.cancel():
+            ended.wait(_SECONDS_TO_UNWIND)
+        raise
+
+
 async def _serving(errands: _Errands | None, work: Coroutine[Any, Any, T], ended: threading.Event) -> T:
     _waiting_caller.set(errands)
     try:
@@ -132,8 +156,5 @@ async def _serving(errands: _Errands | None, work: Coroutine[Any, Any, T], ended
 
 def _run_on_spare_loop(work: Coroutine[Any, Any, T]) -> T:
     # An async tool has used a sync entry point, and the loop cannot wait for itself.
-    spare = BackgroundLoop()
-    try:
+    with closing(BackgroundLoop()) as spare:
         return spare.run(work)
-    finally:
-        spare.close()

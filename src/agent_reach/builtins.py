@@ -5,8 +5,9 @@ from typing import Any
 
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.tool import Tool
-from agent_reach.catalog.wire import first_sentence, signature_line, wire_name
+from agent_reach.catalog.wire import first_sentence, signature_line
 from agent_reach.errors import ReachToolError
 from agent_reach.execution.jobs import Jobs
 from agent_reach.execution.shaping import Shaper
@@ -21,6 +22,10 @@ def built_in_tools(router: Router, shaper: Shaper, jobs: Jobs) -> dict[str, Tool
     def find_tools(query: str, caller: Caller) -> Route:
         return router.find(query, caller)
 
+    def call_tool(name: str, arguments: dict[str, Any] | None = None) -> None:
+        """Reached only by a call that `unwrapped` could not make sense of."""
+        raise ReachToolError("Give call_tool the name of another tool, and all of that tool's arguments in arguments.")
+
     def read_result(result_id: str, caller: Caller, page: int = 2) -> str:
         return shaper.read(caller.owner, result_id, page)
 
@@ -32,6 +37,11 @@ def built_in_tools(router: Router, shaper: Shaper, jobs: Jobs) -> dict[str, Tool
     text, page = {"type": "string"}, {"type": "integer", "minimum": 1, "default": 2}
     tools = [
         _tool(find_tools, "Search for more tools, if none here fits the task.", {"query": text}, summarize=_list_found),
+        _tool(
+            call_tool,
+            "Call a tool that was described to you in a message.",
+            {"name": text, "arguments": {"type": "object", "additionalProperties": True}},
+        ),
         _tool(
             read_result,
             "Read another page of a result that was cut.",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ImportString, SecretStr, ValidationError
+from pydantic import BeforeValidator, Field, ImportString, JsonValue, SecretStr, ValidationError, model_validator
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -16,6 +16,7 @@ from pydantic_settings import (
 )
 
 from agent_reach.errors import ConfigError, did_you_mean, pasting_hint
+from agent_reach.providers import find_provider
 
 CONFIG_FILE = "reach.toml"
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -28,6 +29,7 @@ _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Wait = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=1)]
 _Place = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, Path) else value)]
+_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 def _as_mode(value: object) -> str:
@@ -43,6 +45,11 @@ class ReachConfig(BaseSettings):
     base_url: str | None = None
     api_key: SecretStr | None = None
     context_window: _Count = 128_000
+    max_answer_tokens: _Count | None = None
+    model_options: dict[str, JsonValue] = Field(default_factory=dict)
+    tool_calling: Annotated[Literal["auto", "native", "json"], _ANY_CASE] = "auto"
+    exposure: Annotated[Literal["sticky", "frozen", "all"] | None, _ANY_CASE] = None
+    deferred_loading: bool | None = None
     max_steps: _Count = 10
     max_corrections: Annotated[int, Field(ge=0)] = 2
     max_replans: Annotated[int, Field(ge=0)] = 2
@@ -82,10 +89,16 @@ class ReachConfig(BaseSettings):
         try:
             super().__init__(**settings)
         except SettingsError as error:
-            raise ConfigError(f"Bad setting: {error}. A variable gives a list as JSON.") from None
+            raise ConfigError(f"Bad setting: {error}. A variable gives a list or a table as JSON.") from None
         except ValidationError as error:
             problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
             raise ConfigError(f"Bad setting. {problems}.") from None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_providers_window(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        window = find_provider(str(settings.get("model", "")), None)[0].context_window
+        return {"context_window": window} | settings if window else settings
 
     @classmethod
     def settings_customise_sources(

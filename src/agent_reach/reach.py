@@ -23,6 +23,7 @@ from agent_reach.execution.shaping import Shaper
 from agent_reach.guard.approvals import Approvals
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.ledger import Ledger
+from agent_reach.guard.relay import unwrapped
 from agent_reach.routing.earlier import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
@@ -88,6 +89,7 @@ class Reach:
         self, name: str, arguments: Arguments = None, *, context: Context | None = None, conversation: str | None = None
     ) -> Outcome:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
+        name, arguments = unwrapped(name, arguments)
         try:
             call = await self._guard.admit(name, arguments, Caller.of(context, conversation))
             if call.tool.risk == "high" and (parked := await self._approvals.park(call)):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent_reach.models.chat_format import from_chat, to_chat
-from agent_reach.models.messages import Message
+from agent_reach.models.messages import Message, OnText
 
 __all__ = ["Request", "ScriptedModel", "call"]
 
 
 @dataclass(frozen=True)
 class Request:
-    """What the model was sent, in the shape of OpenAI's Chat Completions."""
+    """What the model was sent, in the shape of OpenAI's Chat Completions. `tools` include those sent in messages."""
 
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]]
@@ -43,16 +43,21 @@ class ScriptedModel:
         self._steps = steps
 
     async def complete(
-        self, messages: Sequence[Message], tools: Sequence[dict[str, Any]], *, schema: object = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[dict[str, Any]],
+        *,
+        schema: object = None,
+        on_text: OnText | None = None,
     ) -> Message:
-        self.requests.append(request := Request(list(map(to_chat, messages)), list(tools)))
+        later = [tool for message in messages for tool in (*message.tools, *message.described)]
+        self.requests.append(request := Request(to_chat(messages), [*tools, *later]))
         if len(self.requests) > len(self._steps):
             raise AssertionError(f"The script has {len(self._steps)} steps, and the model was asked once more.")
         step = self._steps[len(self.requests) - 1]
         answer = step(request) if callable(step) else step
         if isinstance(answer, str):
+            if on_text and answer:
+                on_text(answer)
             return Message("assistant", answer)
         return from_chat({"tool_calls": answer if isinstance(answer, list) else [answer]}, ())
-
-    def close(self) -> None:
-        """There is nothing to close."""

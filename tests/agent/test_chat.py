@@ -142,7 +142,7 @@ def test_a_decision_is_also_told_with_the_next_message(make_agent, server):
     agent = make_agent(SHOP)
     agent.reach.approve(agent.chat("退款").pending[0].id)
     agent.chat("好了吗")
-    assert '"refunded":10' in server.texts("user")[-2]
+    assert '"refunded":10' in server.texts("user")[-1]
 
 
 def test_cancelling_keeps_the_finished_result_and_answers_the_open_call(make_agent, server):
@@ -199,7 +199,7 @@ def test_broken_calls_are_answered_and_replayed_in_a_valid_form(make_agent, serv
     [
         ((401, {"error": {"message": "bad key"}}), "Check the API key"),
         ((200, b"<html>"), "did not answer in JSON"),
-        ((200, {"choices": []}), "no chat completion"),
+        ((200, {"choices": []}), "no answer of a model"),
     ],
 )
 def test_a_failed_request_raises_and_can_be_made_again(make_agent, server, response, complaint):

@@ -2,10 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
+from agent_reach.agent.events import Emit, StreamEvent, emitted_by
 from agent_reach.agent.history import History
 from agent_reach.agent.plans.run import OnStep, Run
 from agent_reach.agent.queueing import TurnQueue
@@ -15,7 +17,9 @@ from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.options import Overrides
 from agent_reach.config import ReachConfig
 from agent_reach.models.connection import Connection
+from agent_reach.models.endpoint import Endpoint
 from agent_reach.models.messages import Model
+from agent_reach.models.meter import Meter
 from agent_reach.reach import Reach, Source
 
 if TYPE_CHECKING:
@@ -51,16 +55,21 @@ class Agent:
             raise TypeError(f"A model is named in the settings: Agent(ReachConfig(model={model!r})).")
         self.reach = Reach(config, tools)
         self._instructions = f"{instructions}\n\n{_RULES}".strip()
-        self._connection = Connection(self.reach.config)
+        self._endpoint = Endpoint.of(self.reach.config)
+        self._connection = Connection(self._endpoint)
         self._model = model or self._connection
         self._queue = TurnQueue()
 
     async def achat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
         """Answer a message, calling tools on the way."""
-        if not isinstance(text, str):
-            raise TypeError(f"A message is text, not {type(text).__name__}.")
         async with self._turn(_caller(context, conversation)) as turn:
             return await turn.chat(text)
+
+    def astream(
+        self, text: str | None = None, *, context: Context | None = None, conversation: str | None = None
+    ) -> AsyncIterator[StreamEvent]:
+        """`achat`, as it happens. With no `text`, the conversation is resumed. To stop reading cancels the turn."""
+        return emitted_by(partial(self._streamed, text, _caller(context, conversation)))
 
     async def aroute_step(
         self, step: Mapping[str, Any] | str, variables: Variables = None, *, context: Context | None = None
@@ -72,7 +81,7 @@ class Agent:
         """
         from agent_reach.agent.steps.router import route_step
 
-        return await route_step(self.reach, self._model, Caller.of(context, None), step, variables)
+        return await route_step(self.reach, Meter(self._model), Caller.of(context, None), step, variables)
 
     async def arun(
         self,
@@ -125,6 +134,11 @@ class Agent:
     def chat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
         return self.reach._loop.run(self.achat(text, context=context, conversation=conversation))
 
+    def stream(
+        self, text: str | None = None, *, context: Context | None = None, conversation: str | None = None
+    ) -> Iterator[StreamEvent]:
+        return self.reach._loop.iterate(partial(self._streamed, text, _caller(context, conversation)))
+
     def route_step(
         self, step: Mapping[str, Any] | str, variables: Variables = None, *, context: Context | None = None
     ) -> dict[str, Any]:
@@ -170,16 +184,21 @@ class Agent:
     async def __aexit__(self, *_: object) -> None:
         await asyncio.to_thread(self.close)
 
+    async def _streamed(self, text: str | None, caller: Caller, emit: Emit) -> None:
+        async with self._turn(caller, emit) as turn:
+            reply = await (turn.resume() if text is None else turn.chat(text))
+        emit(StreamEvent("reply", reply=reply))
+
     @asynccontextmanager
-    async def _turn(self, caller: Caller) -> AsyncIterator[Turn]:
+    async def _turn(self, caller: Caller, emit: Emit | None = None) -> AsyncIterator[Turn]:
         async with self._queue.turn(caller.owner):
             history = await History.load(self.reach._state, caller.owner)
-            yield Turn(self.reach, self._model, self._instructions, caller, history)
+            yield Turn(self.reach, Meter(self._model), self._endpoint, self._instructions, caller, history, emit)
 
     def _runner(self, on_step: OnStep | None) -> "Runner":
         from agent_reach.agent.plans.runner import Runner  # and with it the state, and the reader of files
 
-        return Runner(self.reach, self._model, on_step)
+        return Runner(self.reach, Meter(self._model), on_step)
 
 
 def _caller(context: Context | None, conversation: str | None) -> Caller:

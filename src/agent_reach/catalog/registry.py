@@ -5,8 +5,8 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.tool import Tool, with_options
-from agent_reach.catalog.wire import wire_name
 from agent_reach.errors import DefinitionError, did_you_mean
 
 BUILT_IN_NAMES = frozenset({"find_tools", "call_tool", "get_task", "read_result"})

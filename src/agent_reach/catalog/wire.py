@@ -1,10 +1,10 @@
-"""A tool as a model sees it: a legal name, and a full or a one-line definition."""
+"""A tool as a model sees it: a full or a one-line definition."""
 
-import hashlib
 import re
 from typing import Any
 
-from agent_reach.catalog.schema import Schema, alternatives, rewrite, types_of
+from agent_reach.catalog.portable import portable, wire_name
+from agent_reach.catalog.schema import Schema, alternatives, types_of
 from agent_reach.catalog.tokens import compact_json, shorten
 from agent_reach.catalog.tool import Tool
 
@@ -12,26 +12,13 @@ Definition = dict[str, Any]
 
 MAX_DESCRIPTION = 1024
 
-_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 _FIRST_SENTENCE = re.compile(r".+?(?:[。！？]|[.!?](?=\s+[^a-z])|$)", re.DOTALL)
-
-
-def wire_name(name: str) -> str:
-    """A name that every provider accepts. It depends on `name` alone, so it is the same in every process."""
-    if _LEGAL_NAME.fullmatch(name):
-        return name
-    readable = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")
-    if not readable[:1].isalpha():
-        readable = f"tool_{readable}".rstrip("_")
-    return f"{readable[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def full_definition(tool: Tool) -> Definition:
     notes = {"Use when": tool.when_to_use, "Example input": tool.input_format, "Example output": tool.output_format}
     description = "\n".join([tool.description, *(f"{title}: {text}" for title, text in notes.items() if text)])
-    parameters = rewrite(tool.parameters, _portable)
-    parameters.setdefault("properties", {})
-    return _definition(tool, description, parameters)
+    return _definition(tool, description, tool.parameters)
 
 
 def brief_definition(tool: Tool, *, required_only: bool = False) -> Definition:
@@ -66,6 +53,10 @@ def describe_type(schema: Any, root: Schema) -> str:
     return kind if isinstance(kind, str) else " | ".join(kind)
 
 
+def name_of(definition: Definition) -> str:
+    return str(definition["function"]["name"])
+
+
 def first_sentence(text: str) -> str:
     match = _FIRST_SENTENCE.match(" ".join(text.split("\n\n")[0].split()))
     return shorten(match.group(), 120) if match else ""
@@ -75,15 +66,8 @@ def _definition(tool: Tool, description: str, parameters: Schema) -> Definition:
     name = wire_name(tool.name)
     if not tool.name.isascii():  # the wire name has lost the words
         description = f"{tool.name}: {description}"
-    function = {"name": name, "description": shorten(description, MAX_DESCRIPTION), "parameters": parameters}
+    function = {"name": name, "description": shorten(description, MAX_DESCRIPTION), "parameters": portable(parameters)}
     return {"type": "function", "function": function}
-
-
-def _portable(schema: Schema) -> Schema:
-    schema.pop("$schema", None)
-    if "array" in types_of([schema]) and "type" in schema:
-        schema.setdefault("items", {})  # OpenAI refuses the whole request for an array without it
-    return schema
 
 
 def _properties(tool: Tool) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
+from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from typing import Annotated
@@ -14,10 +15,10 @@ from agent_reach.agent.agent import Agent
 from agent_reach.agent.history import History
 from agent_reach.agent.reply import Reply
 from agent_reach.catalog.context import Caller, Context
-from agent_reach.catalog.tokens import compact_json, shorten
 from agent_reach.cli.asking import can_ask, decide
 from agent_reach.cli.options import AsJson, BaseUrl, ModelName, Scopes, StateFile, ToolFiles, User, context_of, working
-from agent_reach.cli.output import complain, outcome_data, print_json, say
+from agent_reach.cli.output import complain, outcome_data, print_json
+from agent_reach.cli.screen import Screen
 from agent_reach.errors import ModelError
 
 
@@ -39,8 +40,7 @@ def chat(
         opening = [None] * history.is_open  # it first goes on from where it was left
         for text in chain(opening, _typed_messages()) if message is None else [message]:
             try:
-                for reply in _replies(agent, text, context, conversation, asking=can_ask() and not as_json):
-                    _print_reply(reply, conversation, as_json=as_json)
+                _turns(agent, text, context, conversation, as_json=as_json)
             except ModelError as error:
                 if message is not None or not can_ask():
                     raise
@@ -56,24 +56,26 @@ def _typed_messages() -> Iterator[str]:
                 yield text
 
 
-def _replies(agent: Agent, text: str | None, context: Context, conversation: str, *, asking: bool) -> Iterator[Reply]:
-    with redirect_stdout(sys.stderr):
-        turn = agent.resume if text is None else partial(agent.chat, text)
-        reply = turn(context=context, conversation=conversation)
-    yield reply
-    while reply.pending and asking:
+def _turns(agent: Agent, text: str | None, context: Context, conversation: str, *, as_json: bool) -> None:
+    """The answer to `text`, and to each round of approvals after it."""
+    while True:
+        screen = Screen(sys.stdout)
+        with redirect_stdout(sys.stderr):
+            if as_json:
+                turn = agent.resume if text is None else partial(agent.chat, text)
+                reply = turn(context=context, conversation=conversation)
+            else:
+                reply = screen.show(agent.stream(text, context=context, conversation=conversation))
+        if as_json:
+            print_json(_reply_data(reply) | {"conversation": conversation})
+        if as_json or not (reply.pending and can_ask()):
+            return
         with redirect_stdout(sys.stderr):
             for waiting in reply.pending:
                 decide(agent.reach, waiting)
-            reply = agent.resume(context=context, conversation=conversation)
-        yield reply
+        text = None
 
 
-def _print_reply(reply: Reply, conversation: str, *, as_json: bool) -> None:
-    if as_json:
-        calls, pending = list(map(outcome_data, reply.calls)), list(map(outcome_data, reply.pending))
-        print_json({"text": reply.text, "calls": calls, "pending": pending, "conversation": conversation})
-        return
-    for outcome in reply.calls:
-        say(f"  {outcome.name}({shorten(compact_json(outcome.arguments), 80)}): {outcome.status}", "dim", aside=True)
-    say(reply.text)
+def _reply_data(reply: Reply) -> dict[str, object]:
+    calls, pending = list(map(outcome_data, reply.calls)), list(map(outcome_data, reply.pending))
+    return {"text": reply.text, "calls": calls, "pending": pending, "usage": asdict(reply.usage)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from agent_reach.catalog.portable import wire_key
 from agent_reach.catalog.schema import Schema, alternatives, json_type, subschemas, types_of
 from agent_reach.catalog.words import split_words
 from agent_reach.errors import nearest
@@ -61,6 +62,7 @@ class Fitting:
         return value
 
     def _object(self, given: dict[str, Any], shapes: list[Schema], path: Path) -> dict[str, Any]:
+        given = _with_own_names(given, shapes)
         shapes = [shape for shape in shapes if _tags_agree(shape, given)] or shapes
         fitted = {}
         for name, value in given.items():
@@ -80,6 +82,15 @@ class Fitting:
 
     def _shapes(self, schemas: list[Any]) -> list[Schema]:
         return [shape for schema in schemas for shape in alternatives(schema, self.root)]
+
+
+def _with_own_names(given: dict[str, Any], shapes: list[Schema]) -> dict[str, Any]:
+    """A parameter whose name a provider would refuse was shown under another."""
+    known = {name for shape in shapes for name in shape.get("properties", ())}
+    if given.keys() <= known:
+        return given
+    originals = {wire_key(name): name for name in known - given.keys()}
+    return {originals.get(name, name): value for name, value in given.items()}
 
 
 def _plainly_fits(value: Any, schema: Any) -> bool:

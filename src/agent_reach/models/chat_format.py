@@ -1,50 +1,57 @@
 """Messages in the shape of OpenAI's Chat Completions, and back."""
 
-import json
-import secrets
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from agent_reach.catalog.encoding import encodable
-from agent_reach.catalog.wire import wire_name
-from agent_reach.models.messages import Message, ToolCall
+from agent_reach.catalog.portable import wire_name
+from agent_reach.models.messages import Message, ToolCall, flawed, with_own_ids
+
+# DeepSeek, vLLM, OpenRouter and Gemini each keep a model's reasoning in one of these, and want it back.
+REPLAYED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 
 
-def to_chat(message: Message) -> dict[str, Any]:
-    written: dict[str, Any] = {"role": message.role, "content": encodable(message.text)}
+def to_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
+    """Two user messages in a row become one, since many chat templates insist that the roles alternate."""
+    written: list[dict[str, Any]] = []
+    for message in messages:
+        if message.role == "user" and written and written[-1]["role"] == "user":
+            written[-1]["content"] = f"{written[-1]['content']}\n\n{encodable(message.text)}".strip()
+        elif not message.tools or message.text:
+            written.append(_to_chat(message))
+    return written
+
+
+def from_chat(written: dict[str, Any], taken_ids: Collection[str], finish_reason: object = None) -> Message:
+    sent = written.get("tool_calls") or ()
+    functions = [(call.get("id"), call.get("function") or {}) for call in sent]
+    read = [ToolCall.of(call_id, function.get("name"), function.get("arguments")) for call_id, function in functions]
+    ran_out, withdrawn = finish_reason in ("length", "insufficient_system_resource"), finish_reason == "content_filter"
+    calls = with_own_ids(flawed(read, ran_out=ran_out, withdrawn=withdrawn), taken_ids)
+    native = _replayed(written)
+    if of_calls := {call.id: fields for call, each in zip(calls, sent, strict=True) if (fields := _replayed(each))}:
+        native["calls"] = of_calls
+    text = text_of(written.get("content") or written.get("refusal"))
+    return Message("assistant", text, calls, cut_off=ran_out or withdrawn, native=native)
+
+
+def text_of(content: Any) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content or ())
+
+
+def _to_chat(message: Message) -> dict[str, Any]:
+    written: dict[str, Any] = {"role": message.role, "content": encodable(message.text)} | _replayed(message.native)
     if message.calls:
-        written |= {"content": written["content"] or None, "tool_calls": list(map(_call_to_chat, message.calls))}
+        calls = [_call_to_chat(call) | message.native.get("calls", {}).get(call.id, {}) for call in message.calls]
+        written |= {"content": written["content"] or None, "tool_calls": calls}
     if message.answers:
         written["tool_call_id"] = message.answers
     return written
 
 
-def from_chat(written: dict[str, Any], taken_ids: Collection[str], finish_reason: object = None) -> Message:
-    """Servers leave ids out and repeat them, so each call gets one that pairs it with its result alone."""
-    calls: dict[str, ToolCall] = {}
-    cut_off = finish_reason in ("length", "content_filter")
-    for call in written.get("tool_calls") or ():
-        call_id, function = str(call.get("id") or ""), call.get("function") or {}
-        if not call_id or call_id in calls or call_id in taken_ids:
-            call_id = f"call_{secrets.token_hex(12)}"
-        arguments = function.get("arguments")
-        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        if cut_off and call is written["tool_calls"][-1] and text.strip() in ("", "null", "{}"):
-            text = "{"  # its arguments never began, which is not the same as having none
-        calls[call_id] = ToolCall(call_id, str(function.get("name") or ""), text)
-    content = written.get("content") or written.get("refusal") or ""
-    text = content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-    return Message("assistant", text, tuple(calls.values()), cut_off=cut_off)
-
-
 def _call_to_chat(call: ToolCall) -> dict[str, Any]:
-    function = {"name": wire_name(call.name), "arguments": _replayable(call.arguments)}
-    return {"id": call.id, "type": "function", "function": function}
+    return {"id": call.id, "type": "function", "function": {"name": wire_name(call.name), "arguments": call.replayable}}
 
 
-def _replayable(arguments: str) -> str:
-    """Some servers parse earlier calls, and refuse the whole request if one is not a JSON object."""
-    try:
-        return encodable(arguments) if isinstance(json.loads(arguments), dict) else "{}"
-    except (ValueError, RecursionError):
-        return "{}"
+def _replayed(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: fields[key] for key in REPLAYED if fields.get(key) is not None}

@@ -1,36 +1,136 @@
 """The configured model, connected to when it is first asked. Until then neither a key nor an SDK is needed."""
 
 import asyncio
+import logging
 import threading
+from collections import Counter
 from collections.abc import Sequence
 
+from agent_reach.background import BackgroundLoop
+from agent_reach.catalog.portable import object_root
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.wire import Definition
-from agent_reach.config import ReachConfig
-from agent_reach.models.messages import Message, Model
+from agent_reach.errors import ModelError
+from agent_reach.models.api import ANY_JSON, Api
+from agent_reach.models.endpoint import Endpoint
+from agent_reach.models.failures import Rejected, ToolsRejected
+from agent_reach.models.json_calling import AnswerStream, as_text, from_text, reply_schema
+from agent_reach.models.markup import Curtain, recovered
+from agent_reach.models.messages import Message, OnText
+
+log = logging.getLogger("agent_reach.models")
+
+_FORMATS = ("any_schema", "object_schema", "json")
+_REFUSALS_TO_GIVE_UP = 3  # in a row, since one may be due to one schema
 
 
 class Connection:
-    def __init__(self, config: ReachConfig) -> None:
-        self._config = config
-        self._model: Model | None = None
+    """An SDK's connections belong to one event loop, so requests from every loop are made on this one's own."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._api: Api | None = None
+        self._loop = BackgroundLoop()
         self._lock = threading.Lock()
+        self._calls_tools = {"native": True, "json": False}.get(endpoint.config.tool_calling)
+        self._refusals: Counter[str] = Counter()
 
     async def complete(
-        self, messages: Sequence[Message], tools: Sequence[Definition], *, schema: Schema | None = None
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Definition],
+        *,
+        schema: Schema | None = None,
+        on_text: OnText | None = None,
     ) -> Message:
-        model = self._model or await asyncio.to_thread(self._connect)
-        return await model.complete(messages, tools, schema=schema)
+        api = self._api or await asyncio.to_thread(self._connect)
+        if schema is not None:
+            return await self._loop.arun(self._in_json(api, messages, schema, on_text))
+        return await self._loop.arun(self._converse(api, messages, tools, on_text))
 
     def close(self) -> None:
         with self._lock:
-            model, self._model = self._model, None
-        if model is not None:
-            model.close()
+            api, self._api = self._api, None
+        if api is not None:
+            self._loop.run(api.client.close())
+        self._loop.close()
 
-    def _connect(self) -> Model:
-        from agent_reach.models.openai_chat import OpenAIChat  # the SDK takes half a second to import
+    async def _converse(
+        self, api: Api, messages: Sequence[Message], tools: Sequence[Definition], on_text: OnText | None
+    ) -> Message:
+        if self._calls_tools is None:
+            self._calls_tools = await api.calls_tools()
+        if self._calls_tools:
+            try:
+                return await self._natively(api, messages, tools, on_text)
+            except ToolsRejected as error:
+                if self._endpoint.config.tool_calling != "auto":
+                    raise
+                log.warning("Tools are called through JSON from now on. %s", error)
+                self._calls_tools = False
+        stream = AnswerStream(on_text) if on_text else None
+        as_json = await self._in_json(
+            api, list(as_text(messages, tools)), reply_schema(tools), stream.add if stream else None
+        )
+        answer = from_text(as_json, tools)
+        if stream:
+            stream.finish(answer.text)
+        return answer
 
+    async def _natively(
+        self, api: Api, messages: Sequence[Message], tools: Sequence[Definition], on_text: OnText | None
+    ) -> Message:
+        provider = self._endpoint.provider
+        if len(tools) > (provider.max_tools or len(tools)):
+            raise ModelError(
+                f"{provider.name} takes at most {provider.max_tools} tools, and there are {len(tools)}. "
+                'Set exposure="sticky", which routes.'
+            )
+        curtain = Curtain(on_text, hides_calls=bool(tools)) if on_text else None
+        answer = await api.complete(messages, tools, None, curtain.add if curtain else None)
+        if provider.api != "anthropic":
+            answer = recovered(
+                answer, [*tools, *(tool for message in messages for tool in (*message.tools, *message.described))]
+            )
+        if curtain:
+            curtain.finish(answer.text)
+        return answer
+
+    async def _in_json(self, api: Api, messages: Sequence[Message], schema: Schema, on_text: OnText | None) -> Message:
+        """With the strictest format that the server takes."""
+        forms = dict(zip(_FORMATS, [schema, object_root(schema), ANY_JSON], strict=True))
+        tried: list[Schema] = []
+        for name in _FORMATS[_FORMATS.index(self._endpoint.provider.json_format) :]:
+            if self._refusals[name] < _REFUSALS_TO_GIVE_UP and forms[name] not in tried:
+                try:
+                    answer = await api.complete(messages, [], forms[name], on_text)
+                    break
+                except Rejected:
+                    tried.append(forms[name])
+        else:
+            name, answer = "", await api.complete(messages, [], None, on_text)
+        self._refusals.update(each for each, form in forms.items() if form in tried)
+        self._refusals[name] = 0
+        return answer
+
+    def _connect(self) -> Api:
         with self._lock:
-            self._model = self._model or OpenAIChat(self._config)
-            return self._model
+            self._api = self._api or _api_of(self._endpoint)
+            return self._api
+
+
+def _api_of(endpoint: Endpoint) -> Api:
+    """An SDK takes half a second to import."""
+    if endpoint.provider.api == "chat":
+        from agent_reach.models.openai_chat import OpenAIChat
+
+        return OpenAIChat(endpoint)
+    if endpoint.provider.api == "responses":
+        from agent_reach.models.openai_responses import OpenAIResponses
+
+        return OpenAIResponses(endpoint)
+    try:
+        from agent_reach.models.anthropic_messages import AnthropicMessages
+    except ModuleNotFoundError as error:
+        raise ModelError("Claude needs Anthropic's SDK: pip install anthropic") from error
+    return AnthropicMessages(endpoint)

@@ -15,6 +15,7 @@ from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import StateError
 from agent_reach.routing.budget import Budget
+from agent_reach.routing.definitions import Definitions
 from agent_reach.routing.earlier import History, as_history, carry_over, text_of, turns_in
 from agent_reach.routing.packing import Packer
 from agent_reach.routing.route import Match, Ranking, Route, helpers_for
@@ -49,7 +50,9 @@ class Router:
         self._state = state
         self._count = count
         self._is_down = is_down
-        self._selector = Selector(Packer(count), built_ins)
+        self._built_ins = built_ins
+        self._packer = Packer(count)
+        self._selector = Selector(self._packer, built_ins)
         self._shelf: Shelf | None = None
         self._loaded: Ranker | None = None
         self._loading = threading.Lock()
@@ -104,6 +107,9 @@ class Router:
         ranking = self._rank(request, view, max(config.router_top_k for config in configs) + len(view.core))
         choices = [Choice.of(config, view, ranking, Budget.of(config, request, used)) for config in configs]
         return list(map(self._selector.route, choices))
+
+    def definitions(self, context: Context) -> Definitions:
+        return Definitions(self._view(context), self._packer, self._built_ins)
 
     def close(self) -> None:
         with self._loading:

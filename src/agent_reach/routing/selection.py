@@ -49,7 +49,7 @@ class Selector:
             self._packer.pack(core, built_ins, routed, choice.budget) if len(core) + len(routed) == len(view) else None
         )
         if packed is None or len(packed.keys() - built_ins) < len(view):
-            built_ins.append(self._built_ins["find_tools"])
+            built_ins = list(dict.fromkeys([*built_ins, self._built_ins["find_tools"]]))
             packed = self._packer.pack(core, built_ins, routed, choice.budget)
         places = {match.tool: place for place, match in enumerate(choice.ranking.matches)}
         tools = sorted(
@@ -62,6 +62,7 @@ class Selector:
             sum(form.tokens for form in packed.values()),
             [tool.name for tool in tools if packed[tool] is not self._packer.forms(tool)[0]],
             [packed[tool].definition for tool in [*tools, *built_ins] if tool in packed],
+            choice.budget.ceiling,
             lambda: sum(self._packer.forms(tool)[0].tokens for tool in view),
             partial(self._widen, choice),
         )

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agent_reach.agent.plans.checking import check_calls
 from agent_reach.agent.plans.plan import Plan
@@ -14,7 +14,7 @@ from agent_reach.agent.plans.schedule import Schedule
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.outcome import Status
 from agent_reach.errors import DefinitionError
-from agent_reach.models.messages import Model
+from agent_reach.models.meter import Meter
 from agent_reach.reach import Reach
 from agent_reach.state.runs import Runs, StoredRun
 
@@ -22,7 +22,7 @@ from agent_reach.state.runs import Runs, StoredRun
 @dataclass
 class Runner:
     reach: Reach
-    model: Model
+    model: Meter
     on_step: OnStep | None
     _entries: list[Entry] = field(default_factory=list)
 
@@ -51,7 +51,7 @@ class Runner:
                 await self._forget_failures(run_id)
             ended = await self._carry_on(run, context or run.caller.context)
             status = ended.status
-            return ended
+            return replace(ended, usage=self.model.usage)
         finally:
             if await claiming is not None:
                 await asyncio.shield(asyncio.to_thread(self._runs.release, run_id, status))

@@ -5,8 +5,9 @@ from typing import Any
 
 from agent_reach.agent.steps.references import shape_of
 from agent_reach.agent.steps.step import NO_TOOL
-from agent_reach.catalog.schema import Schema, alternatives, types_of
+from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tool import Tool
+from agent_reach.models.shapes import call_shape
 from agent_reach.sources.toolspec.writing import write_toolspec
 
 PLACEHOLDER = "{{toolspecs}}"
@@ -28,7 +29,6 @@ one that it does not supply: never guess, and never copy from a tool's examples.
 UNKNOWN_VALUE = object()
 
 _FOR_THE_MODEL = ("when_to_use", "input_format", "output_format")
-_LEVELS_CONSTRAINED = 4
 
 
 def toolspec_of(tool: Tool) -> str:
@@ -57,48 +57,6 @@ def list_variables(variables: Mapping[str, Any]) -> str:
 
 
 def answer_schema(tools: Sequence[Tool], *, with_variables: bool) -> Schema:
-    calls = [(tool.name, _arguments(tool, with_variables)) for tool in tools] + [(NO_TOOL, _object({}, []))]
-    return {
-        "anyOf": [
-            _object({"tool": {"type": "string", "enum": [name]}, "arguments": arguments}, ["tool", "arguments"])
-            for name, arguments in calls
-        ]
-    }
-
-
-def _arguments(tool: Tool, with_variables: bool) -> Schema:
     """A required value may be null, or a server that enforces the schema would leave no way but to invent one."""
-    shape = _outline(tool.parameters, tool.parameters, _LEVELS_CONSTRAINED, with_variables)["anyOf"][0]
-    for name in shape.get("required", ()):
-        shape["properties"][name]["anyOf"].append({"type": "null"})
-    return dict(shape)
-
-
-def _outline(schema: Any, root: Schema, levels: int, with_variables: bool) -> Schema:
-    """Types, choices and fields alone. Servers that compile a schema into a grammar fail on patterns and bounds."""
-    options: list[Schema] = []
-    for shape in alternatives(schema, root) or [{}]:
-        if "enum" in shape or "const" in shape:
-            options.append({"enum": shape.get("enum", [shape.get("const")])})
-            continue
-        for kind in sorted(types_of([shape])):
-            option: Schema = {"type": kind}
-            if kind == "array":
-                is_known = levels and isinstance(shape.get("items"), dict) and "prefixItems" not in shape
-                option["items"] = _outline(shape["items"], root, levels - 1, with_variables) if is_known else {}
-            elif kind == "object" and levels and (fields := shape.get("properties")):
-                inner = {name: _outline(held, root, levels - 1, with_variables) for name, held in fields.items()}
-                option = _object(inner, [name for name in fields if name in shape.get("required", ())])
-                option["additionalProperties"] = bool(shape.get("additionalProperties"))
-            elif kind == "object" and schema is root and "properties" in shape:
-                option = _object({}, []) | {"additionalProperties": bool(shape.get("additionalProperties"))}
-            options.append(option)
-    if schema is root and len(options) > 1:
-        return {"anyOf": [{"type": "object"}]}
-    if with_variables and {"type": "string"} not in options:
-        options.append({"type": "string"})
-    return {"anyOf": options}
-
-
-def _object(properties: Schema, required: list[str]) -> Schema:
-    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    calls = [call_shape(tool.name, tool.parameters, or_text=with_variables, or_null=True) for tool in tools]
+    return {"anyOf": [*calls, call_shape(NO_TOOL, {"type": "object", "properties": {}})]}

@@ -3,13 +3,13 @@
 import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import openai
 
 from agent_reach.catalog.tokens import count_tokens, fitting_length
 from agent_reach.config import ReachConfig
+from agent_reach.providers import find_provider, without_openai_headers
 from agent_reach.routing.encoders.encoder import UNRELATED_TEXTS, EncoderDown, Encoding, Floats, Kind, unit
 
 WINDOW = 256
@@ -24,6 +24,9 @@ class EndpointEncoder:
     def __init__(self, model: str, config: ReachConfig) -> None:
         if config.encoder_base_url:  # another server, which must not be sent the chat model's key
             base_url, secret, usual_key = config.encoder_base_url, config.encoder_api_key, None
+        elif not find_provider(config.model, config.base_url)[0].uses_openais_key:  # nor may OpenAI be sent it
+            base_url, secret = os.environ.get("OPENAI_BASE_URL", ""), config.encoder_api_key
+            usual_key = os.environ.get("OPENAI_API_KEY")
         else:
             base_url = config.base_url or os.environ.get("OPENAI_BASE_URL", "")
             secret, usual_key = config.encoder_api_key or config.api_key, os.environ.get("OPENAI_API_KEY")
@@ -33,7 +36,7 @@ class EndpointEncoder:
         self._client = openai.OpenAI(base_url=base_url or None, api_key=key or "none", timeout=_SECONDS, max_retries=1)
         self._model = model
         self._prefixes = config.encoder_prefixes or ("", "")
-        self._headers = _without_chat_headers(self._client.api_key) if config.encoder_base_url else {}
+        self._headers = without_openai_headers(self._client.api_key) if config.encoder_base_url else {}
 
     @cached_property
     def identity(self) -> str:
@@ -78,10 +81,3 @@ class EndpointEncoder:
             model=self._model, input=inputs, encoding_format="float", extra_headers=self._headers
         )
         return [item.embedding for item in sorted(answer.data, key=lambda item: item.index or 0)]
-
-
-def _without_chat_headers(key: str) -> dict[str, Any]:
-    """The SDK takes these from the environment, where they are meant for the chat model's server."""
-    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-    names = [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name]
-    return {name: f"Bearer {key}" if name.lower() == "authorization" else openai.omit for name in names}

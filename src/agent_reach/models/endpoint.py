@@ -1,0 +1,80 @@
+"""Works out from the settings whom to ask, where, and with which key."""
+
+import os
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from agent_reach.config import ReachConfig
+from agent_reach.errors import ModelError, did_you_mean
+from agent_reach.providers import PROVIDERS, Provider, find_provider, is_at
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: Provider
+    model: str
+    url: str
+    config: ReachConfig = field(repr=False)
+
+    @classmethod
+    def of(cls, config: ReachConfig) -> "Endpoint":
+        provider, model = find_provider(config.model, config.base_url)
+        url = (config.base_url or os.environ.get(provider.url_variable) or provider.url).strip().rstrip("/")
+        # The SDKs add these themselves, and people copy them from a provider's curl example.
+        for path in ("/messages", "/v1") if provider.api == "anthropic" else ("/chat/completions", "/responses"):
+            url = url.removesuffix(path)
+        return cls(provider, model, url, config)
+
+    @property
+    def address(self) -> str:
+        """Fit to show: without a password or a query."""
+        parts = urlsplit(self.url)
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+    @property
+    def origin(self) -> str:
+        """Who wrote an answer. What only its writer can read is replayed to nobody else."""
+        model = f" {self.model}" * (self.provider.api != "chat")
+        return f"{self.provider.name} {urlsplit(self.url).hostname}{model}"
+
+    @property
+    def exposure(self) -> str:
+        return self.config.exposure or ("frozen" if self.provider.api == "anthropic" else "sticky")
+
+    @property
+    def defers_tools(self) -> bool:
+        """Proxies and imitations mostly lack deferred loading, so it is assumed at the provider's own server only."""
+        wanted = self.config.deferred_loading
+        has_it = self.provider.api != "chat" and self.config.tool_calling != "json"
+        return has_it and (is_at(self.provider, self.url) if wanted is None else wanted)
+
+    @property
+    def key_names(self) -> str:
+        return f"{self.provider.keys[0]} or api_key"
+
+    def checked_key(self) -> str:
+        """Raises `ModelError` if no request could succeed."""
+        self._check_name_and_address()
+        given = self.config.api_key.get_secret_value() if self.config.api_key else ""
+        key = (given or next(filter(None, map(os.environ.get, self.provider.keys)), "")).strip()
+        if not key and not self.provider.is_local and is_at(self.provider, self.url):
+            raise ModelError(
+                f"There is no API key for {self.config.model}. Set {self.key_names}. For another provider, "
+                'name it, as in model="deepseek:deepseek-chat", or set base_url.'
+            )
+        if not (key.isascii() and key.isprintable()):
+            raise ModelError(f"The API key holds characters that no key has. Copy it again into {self.key_names}.")
+        return key or "none"  # the SDKs insist on one, and local servers want none
+
+    def _check_name_and_address(self) -> None:
+        prefix, colon, _ = self.model.partition(":")
+        if colon and prefix != "ft" and self.provider.name == "openai" and is_at(self.provider, self.url):
+            hint = did_you_mean(prefix, PROVIDERS) or f" Those known are {', '.join(PROVIDERS)}."
+            raise ModelError(f"In the model {self.model!r}, {prefix!r} is no provider.{hint} For others, set base_url.")
+        try:
+            parts = urlsplit(self.url)
+            is_address = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_address = False
+        if not is_address:
+            raise ModelError("base_url is not a web address. It should look like http://localhost:8000/v1.")

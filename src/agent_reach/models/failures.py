@@ -1,0 +1,82 @@
+"""Turns what an SDK raises into a message that says what to do."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+
+from agent_reach.catalog.tokens import shorten
+from agent_reach.errors import ModelError
+from agent_reach.models.endpoint import Endpoint
+
+_OVERFULL = re.compile(
+    r"context[_ ](?:length|window|size|limit)|(?:prompt|input) is too long|maximum model length"
+    r"|input (?:length|token count)|request_too_large",
+    re.IGNORECASE,
+)
+_NO_TOOLS = re.compile(r"not support tool|enable-auto-tool-choice|requires --jinja|support tool use", re.IGNORECASE)
+
+
+class Rejected(ModelError):
+    """The server found fault with the request, and may take it in another form."""
+
+
+class ToolsRejected(Rejected):
+    """The model, or its server, does no tool calling."""
+
+
+@contextmanager
+def explained(sdk: ModuleType, endpoint: Endpoint) -> Iterator[None]:
+    import httpx2  # the SDK has loaded it by now
+
+    address = endpoint.address
+    try:
+        yield
+    except (sdk.APITimeoutError, httpx2.TimeoutException) as error:
+        raise ModelError(f"{address} did not answer in time. Check base_url, and the server's load.") from error
+    except (sdk.APIConnectionError, httpx2.TransportError) as error:
+        raise ModelError(
+            f"Cannot reach {address}, or it hung up. Check base_url, and that the server is up."
+        ) from error
+    except sdk.APIError as error:
+        raise refusal(endpoint, getattr(error, "status_code", 200), error.body or error.message) from error
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise ModelError(f"{address} did not answer in JSON. Check base_url; most end in /v1.") from error
+
+
+def refusal(endpoint: Endpoint, status: int, body: Any) -> ModelError:
+    """`status` is 200 for an error that came in the place of an answer, or in the middle of one."""
+    said = shorten(_message_in(body), 500)
+    if (key := endpoint.checked_key()) != "none":
+        said = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", "***", said)
+    kind, advice = ModelError, _advice(endpoint, status, said)
+    if status == 413 or (status != 429 and _OVERFULL.search(str(body))):
+        advice = (
+            f"It does not fit the model's context. Set context_window to the model's real size, or lower (it is "
+            f"{endpoint.config.context_window:,}), and older turns are left out. One message must fit by itself. "
+        )
+    elif _NO_TOOLS.search(said):
+        kind, advice = ToolsRejected, 'Turn on tool calling in the server, or set tool_calling="json". '
+    elif status in (400, 422) or "grammar" in said:
+        kind = Rejected
+    return kind(f"{endpoint.address} refused the request. {advice}It said: {said}")
+
+
+def _advice(endpoint: Endpoint, status: int, said: str) -> str:
+    if status in (401, 403) or "api key" in said.lower():
+        return f"Check the API key in {endpoint.key_names}, and that it may use {endpoint.model}. "
+    if status in (404, 405):
+        return f"Check that it has the model {endpoint.model!r}, and check base_url. "
+    if status in (402, 429):
+        return "The account's rate limit or credit is used up. Wait, or check its billing. "
+    return "The fault is the server's. Try again later. " if status >= 500 else ""
+
+
+def _message_in(body: Any) -> str:
+    if isinstance(body, list) and body:
+        return _message_in(body[0])
+    if isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
+        return _message_in(body["message"] if inner is True and "message" in body else inner)
+    return " ".join(str(body).split())

@@ -1,0 +1,98 @@
+"""Speaks OpenAI's Responses API. Nothing is stored there: each request brings the whole conversation."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+import openai
+
+from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.portable import wire_name
+from agent_reach.catalog.schema import Schema
+from agent_reach.models.api import ANY_JSON, Api, Json
+from agent_reach.models.endpoint import Endpoint
+from agent_reach.models.failures import refusal
+from agent_reach.models.messages import Message, OnText, ToolCall, flawed, with_own_ids
+from agent_reach.models.usage import Usage, count_at
+
+
+class OpenAIResponses(Api):
+    sdk = openai
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self.client = openai.AsyncOpenAI(base_url=endpoint.url, api_key=endpoint.checked_key())
+        self.resource = self.client.responses
+
+    def write(self, messages: Sequence[Message], tools: Sequence[Json], schema: Schema | None) -> Json:
+        items = [item for message in messages for item in self._items(message)]
+        request: Json = {"model": self.endpoint.model, "input": items, "store": False}
+        if tools:
+            request["tools"] = list(map(_tool, tools))
+        if schema is not None:
+            held = {"type": "json_schema", "name": "answer", "schema": schema, "strict": False}
+            request["text"] = {"format": {"type": "json_object"} if schema is ANY_JSON else held}
+        if limit := self.endpoint.config.max_answer_tokens:
+            request["max_output_tokens"] = limit
+        return request
+
+    async def collect(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+        """Reasoning is whole only in the event that ends its item."""
+        items: list[Json] = []
+        async for event in events:
+            if event["type"] in ("response.output_text.delta", "response.refusal.delta"):
+                on_text(event["delta"])
+            elif event["type"] == "response.output_item.done":
+                items.append(event["item"])
+            elif event["type"] in ("response.completed", "response.incomplete", "response.failed"):
+                return dict(event["response"]) | ({"output": items} if items else {})
+            elif event["type"] == "error":
+                return {"error": event}
+        return {"error": "the stream ended before the answer did"}
+
+    def read(self, body: Json, request: Json, taken_ids: set[str]) -> Message:
+        if body.get("error"):
+            raise refusal(self.endpoint, 200, body["error"])
+        items, used = list(body["output"]), body.get("usage")
+        ran_out = body.get("status") == "incomplete"
+        withdrawn = (body.get("incomplete_details") or {}).get("reason") == "content_filter"
+        places = [place for place, item in enumerate(items) if item["type"] == "function_call"]
+        read = [ToolCall.of(*map(items[place].get, ("call_id", "name", "arguments"))) for place in places]
+        calls = with_own_ids(flawed(read, ran_out=ran_out, withdrawn=withdrawn), taken_ids)
+        for place, call in zip(places, calls, strict=True):
+            items[place] = items[place] | _call(call)
+        parts = [part for item in items if item["type"] == "message" for part in item["content"]]
+        text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
+        cached, written = (count_at(used, "input_tokens_details", f"{k}_tokens") for k in ("cached", "cache_write"))
+        usage = Usage(1, count_at(used, "input_tokens"), cached, written, count_at(used, "output_tokens"))
+        return Message("assistant", text, calls, cut_off=ran_out, native={"items": _replayable(items)}, usage=usage)
+
+    def _items(self, message: Message) -> Iterator[Json]:
+        if message.native.get("items"):
+            yield from message.native["items"]
+        elif message.role == "tool":
+            yield {"type": "function_call_output", "call_id": message.answers, "output": encodable(message.text)}
+        else:
+            if message.text or not (message.calls or message.tools):
+                yield {"role": message.role, "content": encodable(message.text)}
+            yield from map(_call, message.calls)
+        if message.tools:
+            tools = [_tool(self.function_of(tool)) for tool in message.tools]
+            yield {"type": "additional_tools", "role": "developer", "tools": tools}
+
+
+def _tool(function: Json) -> Json:
+    """Left unsaid, `strict` is turned on, which closes every object and makes every parameter required."""
+    return {"type": "function", **function, "strict": False}
+
+
+def _call(call: ToolCall) -> Json:
+    return {"type": "function_call", "call_id": call.id, "name": wire_name(call.name), "arguments": call.replayable}
+
+
+def _replayable(items: list[Json]) -> list[Json]:
+    """Reasoning is refused if nothing follows it, or if it is a mere id, and so is an id that refers to it."""
+    while items and items[-1]["type"] == "reasoning":
+        items = items[:-1]
+    kept = [i for i in items if i["type"] != "reasoning" or i.get("encrypted_content") or i.get("content")]
+    if len(kept) == len(items):
+        return items
+    return [i if i["type"] == "reasoning" else {key: i[key] for key in i if key != "id"} for i in kept]

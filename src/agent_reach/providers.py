@@ -1,0 +1,111 @@
+"""The providers that a model's name can begin with: where each is, and what is peculiar to it."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+JsonFormat = Literal["any_schema", "object_schema", "json"]
+
+
+@dataclass(frozen=True)
+class Provider:
+    """`keys` are the variables that may hold the key. A model whose name opens with `family` needs no prefix.
+
+    `json_format` is the strictest way to ask it for JSON, and `refuses` are the schema keywords that it cannot take.
+    """
+
+    name: str
+    url: str
+    keys: tuple[str, ...]
+    api: Literal["chat", "responses", "anthropic"] = "chat"
+    url_variable: str = ""
+    family: str = ""
+    is_local: bool = False
+    json_format: JsonFormat = "object_schema"
+    refuses: tuple[str, ...] = ()
+    max_tools: int | None = None
+    context_window: int | None = None
+
+    @property
+    def uses_openais_key(self) -> bool:
+        return "OPENAI_API_KEY" in self.keys
+
+
+_OPENAI = "https://api.openai.com/v1", ("OPENAI_API_KEY",)
+_DASHSCOPE = "https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)
+# Its server compiles each schema into a grammar, and has failed on these.
+_NOT_IN_A_GRAMMAR = ("pattern", "minLength", "maxLength", "minItems", "maxItems")
+
+PROVIDERS = {
+    provider.name: provider
+    for provider in [
+        Provider("openai", *_OPENAI, url_variable="OPENAI_BASE_URL", max_tools=128),
+        Provider("openai-responses", *_OPENAI, api="responses", url_variable="OPENAI_BASE_URL"),
+        Provider(
+            "anthropic",
+            "https://api.anthropic.com",
+            ("ANTHROPIC_API_KEY",),
+            api="anthropic",
+            url_variable="ANTHROPIC_BASE_URL",
+            family="claude-",
+        ),
+        Provider("deepseek", "https://api.deepseek.com", ("DEEPSEEK_API_KEY",), family="deepseek-", json_format="json"),
+        Provider("qwen", *_DASHSCOPE, family="qwen", json_format="json"),
+        Provider("dashscope", *_DASHSCOPE, json_format="json"),
+        Provider(
+            "gemini",
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+            family="gemini-",
+            refuses=("additionalProperties",),
+            max_tools=512,
+        ),
+        # Past its window Ollama drops the start of the prompt, and says nothing.
+        Provider(
+            "ollama",
+            "http://localhost:11434/v1",
+            ("OLLAMA_API_KEY",),
+            is_local=True,
+            json_format="any_schema",
+            context_window=4096,
+        ),
+        Provider("vllm", "http://localhost:8000/v1", ("VLLM_API_KEY",), is_local=True, json_format="any_schema"),
+        Provider(
+            "llama.cpp",
+            "http://localhost:8080/v1",
+            ("LLAMA_API_KEY",),
+            is_local=True,
+            json_format="any_schema",
+            refuses=_NOT_IN_A_GRAMMAR,
+        ),
+    ]
+}
+COMPATIBLE = Provider("compatible", *_OPENAI, url_variable="OPENAI_BASE_URL", json_format="any_schema")
+
+
+def find_provider(model: str, base_url: str | None) -> tuple[Provider, str]:
+    """The provider, and its own name for the model. A prefix decides, else the address, else the name."""
+    prefix, _, rest = model.strip().partition(":")
+    if rest and (named := PROVIDERS.get(prefix.lower())):
+        return named, rest.strip()
+    model = model.strip()
+    if address := base_url or os.environ.get("OPENAI_BASE_URL"):
+        hosted = (each for each in PROVIDERS.values() if not each.is_local and is_at(each, address))
+        return next(hosted, COMPATIBLE), model
+    families = (each for each in PROVIDERS.values() if each.family and model.startswith(each.family) and not rest)
+    return next(families, PROVIDERS["openai"]), model
+
+
+def is_at(provider: Provider, address: str) -> bool:
+    """Whether this is the provider's own server, and not a proxy or an imitation."""
+    return address.lower().split("/")[2:3] == [urlsplit(provider.url).netloc]
+
+
+def without_openai_headers(key: str) -> dict[str, Any]:
+    """For another server. The `openai` SDK takes these from the environment, where they are meant for OpenAI."""
+    import openai
+
+    custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+    names = [name for name in ("OpenAI-Organization", "OpenAI-Project", *custom) if name]
+    return {name: f"Bearer {key}" if name.lower() == "authorization" else openai.omit for name in names}
