@@ -3,7 +3,7 @@
 import json
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -11,6 +11,7 @@ from pathlib import Path
 class Query:
     text: str
     gold: frozenset[str]
+    arguments: dict[str, dict] = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,9 @@ def read_sets(folder: Path) -> list[Set]:
     sets = []
     for tools in sorted(folder.glob("*/tools.jsonl")):
         rows = _rows(tools.with_name("queries.jsonl"))
-        queries = [Query(row["query"], frozenset(row["tools"])) for row in rows if row["tools"]]
+        queries = [
+            Query(row["query"], frozenset(row["tools"]), row.get("arguments") or {}) for row in rows if row["tools"]
+        ]
         sets.append(Set(tools.parent.name, tools.parent, _rows(tools), queries))
     if not sets:
         raise SystemExit(f"{folder} holds no set: a folder with tools.jsonl and queries.jsonl.")

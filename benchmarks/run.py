@@ -1,6 +1,6 @@
 """Runs every benchmark, and prints the tables of docs/benchmarks.md.
 
-python benchmarks/run.py SETS [--only quality peers speed]
+python benchmarks/run.py SETS [--only quality peers speed caching steps]
 """
 
 import argparse
@@ -13,12 +13,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean, median
 
+import caching
 import quality
+import steps
 from data import Set, read_sets, recall
 from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
+PARTS = ["quality", "peers", "speed", "caching", "steps"]
 HERE = Path(__file__).parent
 PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
 TITLES = {
@@ -30,6 +33,7 @@ TITLES = {
 QUIET = {"FASTMCP_CHECK_FOR_UPDATES": "off", "OTEL_SDK_DISABLED": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
 # Ratel takes up to a second to encode each tool, so its hybrid search is run on two sets only.
 HYBRID_TIMED, HYBRID_IN_BACKGROUND = "toole", "bfcl_zh_en"
+WITH_ARGUMENTS = "bfcl_live"
 
 
 def python_of(contender: str) -> Path:
@@ -120,9 +124,7 @@ def print_speed(folder: Path, toole: Set, toole_hybrid: dict) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
-    parser.add_argument(
-        "--only", nargs="+", choices=["quality", "peers", "speed"], default=["quality", "peers", "speed"]
-    )
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     os.environ.update(QUIET)
     sets = {data.name: data for data in read_sets(arguments.sets)}
@@ -139,6 +141,10 @@ def main() -> None:
             quality.print_all(list(sets.values()))
         if "peers" in arguments.only:
             print_peers(list(sets.values()), hybrids)
+    if "caching" in arguments.only:
+        caching.print_all(list(sets.values()))
+    if "steps" in arguments.only:
+        steps.print_all(sets[WITH_ARGUMENTS])
 
 
 if __name__ == "__main__":

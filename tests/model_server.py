@@ -45,7 +45,9 @@ def pieces(text):
 
 
 def event_stream(events):
-    lines = [(f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events]
+    lines = [
+        (f"event: {event['type']}\n" if "type" in event else "") + f"data: {json.dumps(event)}\n\n" for event in events
+    ]
     return 200, "".join(lines).encode(), {"Content-Type": "text/event-stream"}
 
 
@@ -124,7 +126,10 @@ class ModelServer(Imitation):
         require(all(len(function["description"]) <= 1024 for function in functions), "description too long")
         require(not any(function.get("strict") for function in functions), "strict needs closed objects")
         if self.flavour == "gemini":
-            require(all("additionalProperties" not in node for node in nodes(functions)), "unknown name additionalProperties")
+            require(
+                all("additionalProperties" not in node for node in nodes(functions)),
+                "unknown name additionalProperties",
+            )
         if self.flavour == "deepseek":
             require(request.get("response_format", {}).get("type") != "json_schema", "this format is unavailable")
         open_calls, seen = [], set()

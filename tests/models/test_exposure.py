@@ -20,7 +20,9 @@ TOPICS = [
 
 @pytest.fixture
 def shop_agent(make_agent, encoder):
-    return lambda *more, **settings: make_agent(SHOP, *more, encoder=ReachConfig().encoder, **{"exposure": None} | settings)
+    return lambda *more, **settings: make_agent(
+        SHOP, *more, encoder=ReachConfig().encoder, **{"exposure": None} | settings
+    )
 
 
 def sequence(request):
