@@ -19,6 +19,7 @@ from huggingface_hub import snapshot_download
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WINDOW = 8192
 HOME = Path(__file__).parents[2] / ".llama"
+_MATRICES = gguf.GGMLQuantizationType.Q8_0  # a CPU writes several times faster with these than with 16 bits
 
 
 @contextmanager
@@ -29,7 +30,8 @@ def serving():
         raise RuntimeError("llama-server is not installed. `make test-llama` installs it with micromamba.")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --parallel 1 --jinja --offline".split()
+    # Its threads spin while they wait for each other, so on a busy machine two are far slower than one.
+    options = f"--host 127.0.0.1 --port {port} --ctx-size {WINDOW} --threads 1 --parallel 1 --jinja --offline".split()
     command = [program, "--model", converted(), *options]
     with tempfile.TemporaryFile("w+") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:
@@ -52,7 +54,7 @@ def _comes_up(server, health):
 
 
 def converted():
-    target = HOME / "smollm2-135m-instruct.gguf"
+    target = HOME / "smollm2-135m-instruct-q8.gguf"
     if not target.exists():
         HOME.mkdir(exist_ok=True)
         folder = Path(snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"]))
@@ -104,8 +106,9 @@ def _add_weights(writer, folder, config):
         weights = (np.frombuffer(stored["data"], np.uint16).astype(np.uint32) << 16).view(np.float32)
         if count := heads.get(name.split(".")[-2]):  # llama.cpp rotates neighbouring rows, not the two halves of a head
             weights = weights.reshape(count, 2, -1, stored["shape"][1]).swapaxes(1, 2)
-        weights = weights.reshape(stored["shape"]).astype(np.float16 if len(stored["shape"]) == 2 else np.float32)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
+        kind = _MATRICES if len(stored["shape"]) == 2 else gguf.GGMLQuantizationType.F32
+        packed = gguf.quantize(weights.reshape(stored["shape"]), kind)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), packed, raw_dtype=kind)
 
 
 def _read(path):
