@@ -1,6 +1,6 @@
 import pytest
 
-from agent_reach import ConfigError, Reach, ReachConfig
+from agent_reach import ConfigError, DefinitionError, Reach, ReachConfig
 from tests.helpers import write
 
 
@@ -53,3 +53,15 @@ def test_the_key_is_not_shown():
 def test_tools_given_in_place_of_the_config_get_a_hint():
     with pytest.raises(TypeError, match="tools="):
         Reach([len])
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"),
+    [("```\n{}\n```", "Markdown fence"), ("\x1b[32m{}\x1b[0m", "colour codes"), ("\u3000{}\n[", "full-width spaces")],
+)
+def test_a_file_that_pasting_has_broken_says_how(pasted, cause):
+    with pytest.raises(DefinitionError, match=cause):
+        Reach(tools=[write("tools.yaml", pasted.format("- name: a\n  description: b"))])
+    write("reach.toml", pasted.format("max_steps = 1"))
+    with pytest.raises(ConfigError, match=cause):
+        ReachConfig()
