@@ -2,7 +2,7 @@
 
 The real `Agent` makes the requests. A scripted model calls each request's gold tool and answers, and searches first if
 it has not been shown that tool. A request reads from the cache the longest earlier request that it extends, or else
-its tools and system prompt if those are as before, and writes the rest.
+its tools and system prompt if those are as before, and writes the rest. Under 1,024 tokens nothing is cached.
 """
 
 import random
@@ -12,15 +12,17 @@ from itertools import chain
 from statistics import mean
 from unittest.mock import patch
 
+import jsonschema_rs
 from data import Query, Set
 
 from agent_reach import Agent, ReachConfig, Tool
 from agent_reach.agent.exposure import Exposure
 from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.tokens import compact_json, count_tokens
+from agent_reach.catalog.wire import name_of
 from agent_reach.testing import Request, ScriptedModel, call
 
-READ, WRITE = 0.1, 1.25
+READ, WRITE, SHORTEST_CACHED = 0.1, 1.25, 1024
 SIZES, TURNS, CONVERSATIONS_A_SET, TOPICS = (15, 100, 1000), 10, 6, 5
 MODES = ("all", "re-pick", "sticky", "frozen")
 FILLER = "lorem "
@@ -43,6 +45,7 @@ class Recording(ScriptedModel):
 class Player:
     """The model's part. `found` notes for each turn whether the gold tool was there without a search."""
 
+    model: Recording | None = None
     query: Query | None = None
     steps: Iterator | None = None
     found: list[bool] = field(default_factory=list)
@@ -57,7 +60,11 @@ class Player:
         self.found.append(wire_name(gold) in request.tool_names)
         if not self.found[-1]:
             yield call("find_tools", query=gold)
-        yield call(wire_name(gold), self.query.arguments.get(gold, {}))
+        arguments = self.query.arguments.get(gold, {})
+        if "call_tool" in request.tool_names and wire_name(gold) not in map(name_of, self.model.listed[-1]):
+            yield call("call_tool", {"name": wire_name(gold), "arguments": arguments})
+        else:
+            yield call(wire_name(gold), arguments)
         self.steps = None
         yield filler(ANSWER_TOKENS)
 
@@ -69,10 +76,11 @@ def filler(tokens: int) -> str:
 def conversations(data: Set, sets: list[Set], size: int) -> Iterator[tuple[list[Tool], list[Query]]]:
     """Each is about five of the set's tools, and comes back to them. Other sets fill a catalogue that is too small."""
     generator, by_tool = random.Random(0), {}
-    for query in data.queries:
-        if len(query.gold) == 1:
-            by_tool.setdefault(min(query.gold), []).append(query)
     own = {tool["name"]: tool for tool in data.tools}
+    for query in data.queries:
+        gold = min(query.gold)
+        if len(query.gold) == 1 and jsonschema_rs.is_valid(own[gold]["parameters"], query.arguments.get(gold, {})):
+            by_tool.setdefault(gold, []).append(query)
     foreign = {tool["name"]: tool for other in sets for tool in other.tools if tool["name"] not in own}
     for _ in range(CONVERSATIONS_A_SET):
         topics = generator.sample(sorted(by_tool), TOPICS)
@@ -95,7 +103,7 @@ def re_pick(_exposure, _opening, route, *, insisting):
 
 def play(tools: list[Tool], queries: list[Query], mode: str) -> dict[str, float]:
     player = Player()
-    model = Recording(*[player] * (3 * TURNS))
+    model = player.model = Recording(*[player] * (3 * TURNS))
     config = ReachConfig(exposure="sticky" if mode == "re-pick" else mode, context_window=10**6, learning="off")
     with (
         patch.object(Exposure, "_sticky", re_pick if mode == "re-pick" else Exposure._sticky),
@@ -119,7 +127,9 @@ def billed(requests: list[list[str]], cached: set[tuple[str, ...]]) -> float:
     total = 0.0
     for parts in requests:
         hit = max((len(known) for known in cached if tuple(parts[: len(known)]) == known), default=0)
-        total += READ * sum(map(count_tokens, parts[:hit])) + WRITE * sum(map(count_tokens, parts[hit:]))
+        tokens = list(map(count_tokens, parts))
+        hit *= sum(tokens[:hit]) >= SHORTEST_CACHED
+        total += READ * sum(tokens[:hit]) + (WRITE if sum(tokens) >= SHORTEST_CACHED else 1) * sum(tokens[hit:])
         cached |= {tuple(parts), tuple(parts[:1])}
     return total
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agent_reach import ModelError
 from tests.helpers import echo
 from tests.model_server import calls, event_stream
 
@@ -23,6 +24,10 @@ MARKUP = {
     "<arg_key>n</arg_key><arg_value>2</arg_value></tool_call>",
     "deepseek": '<｜DSML｜function_calls><｜DSML｜invoke name="stock"><｜DSML｜parameter name="sku" string="true">0042'
     '</｜DSML｜parameter><｜DSML｜parameter name="n">2</｜DSML｜parameter></｜DSML｜invoke></｜DSML｜function_calls>',
+    "deepseek v3": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>stock\n```json\n"
+    '{"sku": "0042", "n": 2}\n```<｜tool▁call▁end｜><｜tool▁calls▁end｜>',
+    "deepseek v3.1": '<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>stock<｜tool▁sep｜>{"sku": "0042", "n": 2}'
+    "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
 }
 
 
@@ -68,7 +73,17 @@ def test_a_call_in_the_text_that_is_not_whole_or_not_offered_is_not_run(make_age
     assert [outcome.status for outcome in say(make_agent(STOCK), "go").calls] == ["invalid"]
 
 
-@pytest.mark.parametrize("text", [f"Like so:\n```\n<tool_call>{CALL}</tool_call>\n```", "a <b and [c]", '{"sku": 1}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Like so:\n```\n<tool_call>{CALL}</tool_call>\n```",
+        "a <b and [c]",
+        '{"sku": 1}',
+        "It writes <tool_call>{...}</tool_call> then.",
+        "It ends with `</think>`.",
+        "It writes <think>so</think> first.",
+    ],
+)
 def test_text_that_only_looks_like_a_call_is_the_answer(make_agent, server, text):
     server.script = [text]
     *events, last = make_agent(STOCK).stream("go")
@@ -82,8 +97,10 @@ def test_text_that_only_looks_like_a_call_is_the_answer(make_agent, server, text
         finishing("tool_calls", tool_calls=[calls("stock", '{"sku":"reports/20')]),
         finishing("length", tool_calls=[calls("stock", '{"sku":"reports/20"}')]),
         streamed(part('{"sku":"reports/20'), reason=None),
+        event_stream([{"choices": [{"delta": {"tool_calls": [part('{"sku":"A"}')]}}], "usage": {"prompt_tokens": 1}}]),
+        streamed(part('{"sku":"A"}'), reason="abort"),
     ],
-    ids=["length", "relabelled", "closed by the server", "stream that stops"],
+    ids=["length", "relabelled", "closed by the server", "stream that stops", "usage on every chunk", "aborted"],
 )
 def test_a_call_that_was_cut_off_is_not_run(make_agent, server, response):
     server.script = [response, "Sorry."]
@@ -123,3 +140,67 @@ def test_a_server_that_takes_no_schema_gets_the_next_best(make_agent, server):
 
     server.script = [only_plain]
     assert make_agent(STOCK, tool_calling="json").chat("go").text == "Just words."
+
+
+@pytest.mark.parametrize("thinking", ["Maybe {} no.", "Maybe {} but `sku` is unknown.\n", "<think>Maybe {} no."])
+def test_a_call_that_was_only_thought_of_is_not_run(make_agent, server, thinking):
+    server.script = [thinking.format(MARKUP["hermes"]) + "</think>\nWhich one?"]
+    *events, last = make_agent(STOCK).stream("go")
+    assert (last.reply.text, last.reply.calls) == ("Which one?", [])
+    assert "".join(map(str, events)).endswith("Which one?")
+
+
+def test_a_closing_tag_in_an_argument_is_no_end_of_thinking(make_agent, server):
+    server.script = [MARKUP["hermes"].replace("0042", "</think>"), "Done."]
+    assert make_agent(STOCK).chat("go").calls[0].value["sku"] == "</think>"
+
+
+@pytest.mark.parametrize(
+    ("names", "meant"), [(["ping", "stock"], ["ping", "stock"]), (["sto", "ck"], ["stock"]), (["stock"] * 2, ["stock"])]
+)
+def test_a_streamed_name_is_a_piece_or_the_next_call(make_agent, server, names, meant):
+    server.script = [streamed(part("", names[0], index=0), part('{"sku":"A"}', names[1], index=0)), "Done."]
+    reply = list(make_agent(STOCK, echo({}, name="ping")).stream("go"))[-1].reply
+    assert [(outcome.name, outcome.status) for outcome in reply.calls] == [(name, "ok") for name in meant]
+
+
+@pytest.mark.parametrize("raw", [json.dumps('{"sku": "K2"}'), '```json\n{"sku": "K2"}\n```', "{'sku': 'K2',}"])
+def test_arguments_that_were_mended_are_replayed_as_they_ran(make_agent, server, say, raw):
+    server.script = [calls("stock", raw), "Done."]
+    assert say(make_agent(STOCK), "go").calls[0].value == {"sku": "K2"}
+    assert server.requests[-1]["messages"][-2]["tool_calls"][0]["function"]["arguments"] == '{"sku": "K2"}'
+
+
+@pytest.mark.parametrize("summary", [MARKUP["hermes"], MARKUP["bare"]])
+def test_the_summing_up_shows_no_markup_and_keeps_its_reasoning(make_agent, server, summary):
+    server.script = [calls("stock", '{"sku":"A"}'), finishing("stop", content=summary, reasoning_content="Hm."), "Yes."]
+    agent = make_agent(STOCK, max_steps=1)
+    *events, last = agent.stream("go")
+    assert (len(last.reply.calls), "0042" in last.reply.text + "".join(map(str, events))) == (1, False)
+    agent.chat("and?")
+    assert server.requests[-1]["messages"][-2]["reasoning_content"] == "Hm."
+
+
+A, B = (json.dumps({"tool": "stock", "arguments": {"sku": sku}}) for sku in "AB")
+
+
+@pytest.mark.parametrize(
+    ("written", "skus"),
+    [
+        (f"Sure:\n{A}", ["A"]),
+        (f"Sure:\n```json\n{A}\n```", ["A"]),
+        (A.replace('"tool"', '"name"'), ["A"]),
+        (f"{A}\n{B}", ["A", "B"]),
+        ('{"tool": null, "answer": "Done."}', []),
+    ],
+)
+def test_json_that_no_schema_held_is_still_understood(make_agent, server, written, skus):
+    server.script = [written, '{"answer": "Done."}']
+    *events, last = make_agent(STOCK, tool_calling="json").stream("go")
+    assert ([outcome.value["sku"] for outcome in last.reply.calls], "".join(map(str, events))) == (skus, "Done.")
+
+
+def test_a_complaint_about_tool_choice_does_not_turn_tool_calling_off(make_agent, server):
+    server.script = [(400, {"error": {"message": "Thinking mode does not support tool_choice"}}), "Hello."]
+    with pytest.raises(ModelError, match="tool_choice"):
+        make_agent(STOCK).chat("go")

@@ -191,3 +191,38 @@ def test_claudes_stop_reasons(make_agent, server):
         stopped("end_turn", {"type": "text", "text": "two."}),
     ]
     assert make_agent().chat("count").text == "One, two."
+
+
+KEY = "sk-" + "A1b2" * 12
+
+
+@pytest.mark.parametrize(
+    "response",
+    [(200, {"msg": f"invalid token {KEY}"}), (401, {"error": {"message": f"{'x' * 470} {KEY}"}})],
+    ids=["in place of an answer", "where the quote is cut"],
+)
+def test_no_part_of_the_key_is_quoted(make_agent, server, response):
+    server.script = [response]
+    with pytest.raises(ModelError) as raised:
+        make_agent(api_key=KEY).chat("go")
+    assert ("***" in str(raised.value), KEY[:8] in str(raised.value)) == (True, False)
+
+
+def test_an_error_in_place_of_an_answer_is_quoted(make_agent, server):
+    server.script = [(200, {"type": "error", "error": {"message": "no channel is free"}})]
+    with pytest.raises(ModelError, match="It said: no channel is free"):
+        make_agent().chat("go")
+
+
+def test_a_message_that_cannot_fit_is_not_sent_and_costs_no_history(make_agent, server):
+    agent = make_agent(context_window=4096)
+    agent.chat("remember 7")
+    with pytest.raises(ModelError, match=r"context_window .*4,096"):
+        agent.chat("word " * 20_000)
+    agent.chat("which number?")
+    assert (len(server.requests), "remember 7" in json.dumps(server.requests[-1])) == (2, True)
+
+
+def test_a_call_by_a_name_that_is_not_legal_leaves_the_history_valid(make_agent, server, say):
+    server.script = [calls("functions.ping"), "Done."]
+    assert say(make_agent(echo({}, name="ping")), "go").text == "Done."

@@ -14,7 +14,8 @@ from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import compact_json, count_tokens, shorten
 from agent_reach.catalog.wire import Definition
 from agent_reach.catalog.words import has_chinese
-from agent_reach.models.chat_format import to_chat
+from agent_reach.errors import ModelError
+from agent_reach.models.chat_format import REPLAYED, to_chat
 from agent_reach.models.endpoint import Endpoint
 from agent_reach.models.messages import FROM_THE_SYSTEM, Message
 from agent_reach.models.meter import Meter
@@ -23,7 +24,6 @@ from agent_reach.routing.route import Route
 from agent_reach.state.records import Record
 
 _REFUSED_STEPS = 2
-_ANSWER_TOKENS = 4096
 _WRAP_UP = (
     f"{FROM_THE_SYSTEM} No more tools can be called in this turn. "
     "Tell the user, in their language, what you found out and what is still not done."
@@ -102,10 +102,15 @@ class Turn:
         definitions = self.reach._router.definitions(self.caller.context)
         exposure = Exposure(self.endpoint, definitions, self.instructions, history)
         system, tools = exposure.offer(route, insisting=insisting)
-        room = window - min(config.max_answer_tokens or _ANSWER_TOKENS, window // 4)
+        room = window - self.endpoint.answer_tokens
         room -= count(system.text + closing) + count(compact_json(tools))
         if not fits(history.messages, room, count):
             kept = trimmed([message for message in history.messages if not message.is_offer], room, count)
+            if not fits(kept, room + self.endpoint.answer_tokens, count):
+                raise ModelError(
+                    f"This message and the tools do not fit the model's context, even without the earlier turns. Send "
+                    f"less, or set context_window to the model's real size (it is {window:,})."
+                )
             if kept != history.messages:
                 history.restart(kept)
                 system, tools = exposure.offer(route)
@@ -121,8 +126,9 @@ class Turn:
         messages, tools = await asyncio.to_thread(self._prepare, route, insisting=False, closing=_WRAP_UP)
         may_unlist = self.endpoint.exposure != "frozen" and self.endpoint.provider.api != "anthropic"
         summary = await self._ask(messages, [] if may_unlist else tools)
+        reasoning = {key: held for key, held in summary.native.items() if key in REPLAYED}
         text = summary.text + self._notice(summary.text, request, why)
-        await self.history.add(Message("assistant", text))
+        await self.history.add(Message("assistant", text, origin=summary.origin, native=reasoning))
         return await self._reply(text, stopped=True)
 
     def _notice(self, said: str, request: str, why: tuple[str, str]) -> str:

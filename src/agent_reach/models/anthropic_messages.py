@@ -11,10 +11,10 @@ from agent_reach.catalog.schema import Schema
 from agent_reach.models.anthropic_format import Transcript, tool_use
 from agent_reach.models.api import Api, Json
 from agent_reach.models.endpoint import Endpoint
+from agent_reach.models.failures import refusal
 from agent_reach.models.messages import Message, OnText, ToolCall, flawed, with_own_ids
 from agent_reach.models.usage import Usage, count_at
 
-_ANSWER_TOKENS = 16_000  # the API has no default
 _PAUSES = 5
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _RAN_OUT = (None, "max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -33,7 +33,7 @@ class AnthropicMessages(Api):
 
     def write(self, messages: Sequence[Message], tools: Sequence[Json], schema: Schema | None) -> Json:
         """The cache is marked after the system prompt, for other conversations, and at the end, for this one."""
-        limit = self.endpoint.config.max_answer_tokens or _ANSWER_TOKENS
+        limit = self.endpoint.config.max_answer_tokens or self.endpoint.answer_tokens  # the API has no default
         request: Json = {"model": self.endpoint.model, "max_tokens": limit} | (_CACHED if tools else {})
         if system := "\n\n".join(message.text for message in messages if message.role == "system"):
             request["system"] = [{"type": "text", "text": encodable(system)} | (_CACHED if tools else {})]
@@ -53,7 +53,7 @@ class AnthropicMessages(Api):
         """A turn that the server has paused is sent back, and goes on."""
         body = await super().send(request, on_text)
         for _ in range(_PAUSES):
-            if body["stop_reason"] != "pause_turn":
+            if not isinstance(body, dict) or body.get("stop_reason") != "pause_turn":
                 break
             so_far = [*request["messages"], {"role": "assistant", "content": body["content"]}]
             more = await super().send(request | {"messages": so_far}, on_text)
@@ -61,7 +61,7 @@ class AnthropicMessages(Api):
             body = more | {"content": body["content"] + more["content"], "usage": usage}
         return body
 
-    async def collect(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+    async def collect(self, events: AsyncIterator[Json], request: Json, on_text: OnText) -> Json:
         body: Json = {"stop_reason": None, "usage": {}}
         blocks: dict[int, Json] = {}
         async for event in events:
@@ -76,6 +76,8 @@ class AnthropicMessages(Api):
         return body | {"content": list(map(_with_input, blocks.values()))}
 
     def read(self, body: Json, request: Json, taken_ids: set[str]) -> Message:
+        if body.get("error"):
+            raise refusal(self.endpoint, 200, body)
         blocks = [block for block in body["content"] if block["type"] != "text" or block["text"].strip()]
         ran_out, withdrawn = body["stop_reason"] in _RAN_OUT, body["stop_reason"] in _WITHDRAWN
         places = [place for place, block in enumerate(blocks) if block["type"] == "tool_use"]

@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any
 
 from agent_reach.catalog.schema import Schema, rewrite
-from agent_reach.catalog.tokens import compact_json, shorten
+from agent_reach.catalog.tokens import compact_json
 from agent_reach.catalog.wire import Definition
 from agent_reach.errors import ModelError
 from agent_reach.models.endpoint import Endpoint
-from agent_reach.models.failures import explained
+from agent_reach.models.failures import explained, quoted
 from agent_reach.models.messages import Message, OnText
 
 Json = dict[str, Any]
@@ -36,7 +36,7 @@ class Api(ABC):
         """The request. Each of `tools` has a name, a description and parameters."""
 
     @abstractmethod
-    async def collect(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+    async def collect(self, events: AsyncIterator[Json], request: Json, on_text: OnText) -> Json:
         """The body that these events would have been, had they not been streamed."""
 
     @abstractmethod
@@ -52,7 +52,9 @@ class Api(ABC):
             body = await self.send(request, on_text)
             answer = self.read(body, request, {call.id for message in messages for call in message.calls})
         except (LookupError, TypeError, AttributeError) as error:
-            sent = f"It sent {shorten(str(body), 300)}" if body is not None else "Its stream could not be read."
+            sent = (
+                f"It sent {quoted(self.endpoint, str(body))}" if body is not None else "Its stream could not be read."
+            )
             raise ModelError(f"{self.endpoint.address} sent no answer of a model. Check base_url. {sent}") from error
         native = answer.native and answer.native | {"tokens": answer.usage.output_tokens}
         return replace(answer, origin=self.endpoint.origin, native=native)
@@ -66,7 +68,7 @@ class Api(ABC):
                 await http.aread()
                 return http.json()
             async with self.sdk.AsyncStream(cast_to=object, response=http, client=self.client) as events:
-                return await self.collect(events, on_text)
+                return await self.collect(events, request, on_text)
 
     async def calls_tools(self) -> bool:
         """False where it is known beforehand that the model would not see them."""

@@ -9,6 +9,7 @@ from agent_reach.models.messages import Message, ToolCall, flawed, with_own_ids
 
 # DeepSeek, vLLM, OpenRouter and Gemini each keep a model's reasoning in one of these, and want it back.
 REPLAYED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
+_RAN_OUT = ("length", "insufficient_system_resource", "abort", "error")
 
 
 def to_chat(messages: Iterable[Message]) -> list[dict[str, Any]]:
@@ -26,7 +27,7 @@ def from_chat(written: dict[str, Any], taken_ids: Collection[str], finish_reason
     sent = written.get("tool_calls") or ()
     functions = [(call.get("id"), call.get("function") or {}) for call in sent]
     read = [ToolCall.of(call_id, function.get("name"), function.get("arguments")) for call_id, function in functions]
-    ran_out, withdrawn = finish_reason in ("length", "insufficient_system_resource"), finish_reason == "content_filter"
+    ran_out, withdrawn = finish_reason in _RAN_OUT, finish_reason == "content_filter"
     calls = with_own_ids(flawed(read, ran_out=ran_out, withdrawn=withdrawn), taken_ids)
     native = _replayed(written)
     if of_calls := {call.id: fields for call, each in zip(calls, sent, strict=True) if (fields := _replayed(each))}:

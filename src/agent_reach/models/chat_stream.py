@@ -1,6 +1,7 @@
 """Puts a streamed chat completion together, whatever the server does with its indexes and ids."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,9 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class ChatStream:
-    def __init__(self) -> None:
+    def __init__(self, tool_names: Collection[str]) -> None:
+        self._tool_names = tool_names
+        self._closed_by_usage = False
         self._texts: list[str] = []
         self._replayed: Json = {}
         self._calls: list[Json] = []
@@ -25,6 +28,7 @@ class ChatStream:
         choice: Json = next(iter(chunk.get("choices") or ()), {})
         self._finish_reason = choice.get("finish_reason") or self._finish_reason
         delta = choice.get("delta") or {}
+        self._closed_by_usage = bool(chunk.get("usage")) and not any(delta.values())  # some put it on every chunk
         _gather(self._replayed, delta)
         for part in delta.get("tool_calls") or ():
             self._add_to_call(part)
@@ -36,7 +40,7 @@ class ChatStream:
         """A stream that just stops, with neither a reason nor its usage, was cut off."""
         calls = [each for call in self._calls for each in _unglued(call)]
         message = self._replayed | {"content": "".join(self._texts), "tool_calls": calls}
-        reason = self._finish_reason or ("stop" if self._usage else "length")
+        reason = self._finish_reason or ("stop" if self._closed_by_usage else "length")
         return {"choices": [{"message": message, "finish_reason": reason}], "usage": self._usage}
 
     def _add_to_call(self, part: Json) -> None:
@@ -59,7 +63,12 @@ class ChatStream:
             return call
         has_new_id = not with_id and part.get("id") and call["id"]
         has_ended = _objects_in(call["function"]["arguments"]) and (part["function"].get("arguments") or not with_id)
-        return None if has_new_id or has_ended else call
+        return None if has_new_id or has_ended or self._is_another(call["function"]["name"], name) else call
+
+    def _is_another(self, so_far: str, name: str) -> bool:
+        """A name may come in pieces, or again with each fragment."""
+        is_piece = any(known.startswith(so_far + name) for known in self._tool_names)
+        return so_far in self._tool_names and name != so_far and not is_piece
 
 
 def _gather(whole: Json, part: Json) -> None:

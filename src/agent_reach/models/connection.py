@@ -86,12 +86,13 @@ class Connection:
                 f"{provider.name} takes at most {provider.max_tools} tools, and there are {len(tools)}. "
                 'Set exposure="sticky", which routes.'
             )
-        curtain = Curtain(on_text, hides_calls=bool(tools)) if on_text else None
+        # With no tools listed, a model that has called some may well write out another call.
+        called = [{"function": {"name": call.name, "parameters": {}}} for m in messages for call in m.calls]
+        known = [*tools, *(tool for m in messages for tool in (*m.tools, *m.described))] or called
+        curtain = Curtain(on_text, hides_calls=bool(known)) if on_text else None
         answer = await api.complete(messages, tools, None, curtain.add if curtain else None)
         if provider.api != "anthropic":
-            answer = recovered(
-                answer, [*tools, *(tool for message in messages for tool in (*message.tools, *message.described))]
-            )
+            answer = recovered(answer, known)
         if curtain:
             curtain.finish(answer.text)
         return answer

@@ -35,7 +35,7 @@ class Endpoint:
     def origin(self) -> str:
         """Who wrote an answer. What only its writer can read is replayed to nobody else."""
         model = f" {self.model}" * (self.provider.api != "chat")
-        return f"{self.provider.name} {urlsplit(self.url).hostname}{model}"
+        return f"{self.provider.name} {urlsplit(self.address).netloc.lower()}{model}"
 
     @property
     def exposure(self) -> str:
@@ -47,6 +47,12 @@ class Endpoint:
         wanted = self.config.deferred_loading
         has_it = self.provider.api != "chat" and self.config.tool_calling != "json"
         return has_it and (is_at(self.provider, self.url) if wanted is None else wanted)
+
+    @property
+    def answer_tokens(self) -> int:
+        """The part of the window that is kept free for the answer."""
+        usual = 16_000 if self.provider.api == "anthropic" else 4096
+        return min(self.config.max_answer_tokens or usual, self.config.context_window // 4)
 
     @property
     def key_names(self) -> str:

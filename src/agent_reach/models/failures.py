@@ -16,7 +16,9 @@ _OVERFULL = re.compile(
     r"|input (?:length|token count)|request_too_large",
     re.IGNORECASE,
 )
-_NO_TOOLS = re.compile(r"not support tool|enable-auto-tool-choice|requires --jinja|support tool use", re.IGNORECASE)
+_NO_TOOLS = re.compile(
+    r"not support tools?\b(?! choice)|enable-auto-tool-choice|requires --jinja|support tool use", re.IGNORECASE
+)
 
 
 class Rejected(ModelError):
@@ -48,9 +50,7 @@ def explained(sdk: ModuleType, endpoint: Endpoint) -> Iterator[None]:
 
 def refusal(endpoint: Endpoint, status: int, body: Any) -> ModelError:
     """`status` is 200 for an error that came in the place of an answer, or in the middle of one."""
-    said = shorten(_message_in(body), 500)
-    if (key := endpoint.checked_key()) != "none":
-        said = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", "***", said)
+    said = quoted(endpoint, _message_in(body))
     kind, advice = ModelError, _advice(endpoint, status, said)
     if status == 413 or (status != 429 and _OVERFULL.search(str(body))):
         advice = (
@@ -62,6 +62,13 @@ def refusal(endpoint: Endpoint, status: int, body: Any) -> ModelError:
     elif status in (400, 422) or "grammar" in said:
         kind = Rejected
     return kind(f"{endpoint.address} refused the request. {advice}It said: {said}")
+
+
+def quoted(endpoint: Endpoint, said: str) -> str:
+    """A server's words, fit to show: short, and without the key."""
+    if (key := endpoint.checked_key()) != "none":
+        said = re.sub(rf"(?<![\w-]){re.escape(key)}(?![\w-])", "***", said)
+    return shorten(said, 500)
 
 
 def _advice(endpoint: Endpoint, status: int, said: str) -> str:

@@ -14,21 +14,31 @@ _BAR = "(?:｜DSML｜|minimax:)?"
 _OPENERS = (
     *("<tool_call>", "<function=", "[TOOL_CALLS]", "<|python_tag|>", "<function_calls>", "<invoke name="),
     *("<｜DSML｜function_calls>", "<｜DSML｜tool_calls>", "<｜DSML｜invoke", "<minimax:tool_call>"),
+    *("<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>"),
 )
 _OPENER = "|".join(map(re.escape, _OPENERS))
-_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>\s*|\Z)|\A[^`]*?^</think>\s*", re.DOTALL | re.MULTILINE)
+_THINKING = re.compile(r"\s*<think>.*?(?:</think>\s*|\Z)", re.DOTALL)
+_QUOTED_OR_THINK_TAG = re.compile(
+    r'```.*?```|`[^`\n]*`|"(?:[^"\\\n]|\\.)*+"|<think>|(?P<closer></think>\s*)', re.DOTALL
+)
 # What is shown as code is quoted, not meant. An opener counts only before something that could be a call.
 _QUOTED_OR_MEANT = re.compile(
     rf"```.*?(?:```|\Z)|`[^`\n]*`|(?P<opener>(?:{_OPENER})"
-    r"""(?=\s*(?:[{\[<"]|\Z|name=|[\w-]+\s*(?:[<>{]|\[ARGS\]|\Z))))""",
+    r"""(?=\s*(?:[{\[](?!\s*(?:\.\.\.|…))|[<"]|\Z|name=|[\w-]+\s*(?:[<>{]|\[ARGS\]|\Z))))""",
     re.DOTALL,
 )
 _CALL = re.compile(
     rf"""<function=(?P<qwen>[^>\s]+)>|<{_BAR}invoke name="(?P<invoke>[^"]+)"\s*>"""
     r"""|<tool_call>\s*(?P<glm>[\w-]+)\s*(?=<arg_key>|</tool_call>)|\[TOOL_CALLS\]\s*(?P<mistral>[\w-]+)(?:\[ARGS\])?"""
+    r"|<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?(?P<deepseek>[\w-]+)(?:<｜tool▁sep｜>|\s*```json)"
     r"""|(?:<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|\A;)\s*(?=[{\[])"""
 )
-_CLOSERS = {"qwen": "</function>", "invoke": f"</{_BAR}invoke>", "glm": "</tool_call>"}
+_CLOSERS = {
+    "qwen": "</function>",
+    "invoke": f"</{_BAR}invoke>",
+    "glm": "</tool_call>",
+    "deepseek": r"(?:```\s*)?<｜tool▁call▁end｜>",
+}
 _PARAMETER = re.compile(
     r"\s*(?:<parameter=([^>]+)>(.*?)</parameter>"
     rf"""|<{_BAR}parameter name="([^"]+)"[^>]*>(.*?)</{_BAR}parameter>"""
@@ -46,7 +56,7 @@ Schemas = Mapping[str, Schema]
 def recovered(answer: Message, tools: Sequence[Definition]) -> Message:
     """`answer` without its thinking, and with calls in the place of their markup."""
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
-    text = _THINKING.sub("", answer.text, count=1)
+    text = _without_thinking(answer.text)
     calls = _bare_call(text, schemas)
     if calls:
         text = ""
@@ -76,7 +86,7 @@ class Curtain:
             start = self._held.lstrip()
             if "<think>".startswith(start) or (start.startswith("<think>") and "</think>" not in start):
                 return
-            text = _THINKING.sub("", self._held, count=1)
+            text = _without_thinking(self._held)
             if self._hides_calls and text.lstrip().startswith("{"):
                 return
         else:
@@ -88,8 +98,12 @@ class Curtain:
 
     def finish(self, text: str) -> None:
         """Pass on what `text`, the answer as it turned out, has beyond what was shown."""
-        shown = "".join(self._shown)
-        if text.startswith(shown) and (rest := text[len(shown) :]):
+        shown = _without_thinking("".join(self._shown))
+        if text.startswith(shown):
+            rest = text[len(shown) :]
+        else:  # what was shown has turned out to be thinking
+            rest = f"\n\n{text}" if text and "</think>" in self._held else ""
+        if rest:
             self._on_text(rest)
 
     def _first_doubt(self, text: str) -> int:
@@ -97,6 +111,15 @@ class Curtain:
             if any(opener.startswith(text[mark.start() : mark.start() + len(opener)]) for opener in _OPENERS):
                 return mark.start()
         return len(text)
+
+
+def _without_thinking(text: str) -> str:
+    """Some templates write the opening tag into the prompt, so the answer has only the closing one."""
+    if thinking := _THINKING.match(text):
+        return text[thinking.end() :]
+    tags = (found for found in _QUOTED_OR_THINK_TAG.finditer(text) if found[0].startswith("<"))
+    first = next(tags, None) if "</think>" in text else None
+    return text[first.end() :] if first and first["closer"] else text
 
 
 def _start_of_markup(text: str) -> int | None:

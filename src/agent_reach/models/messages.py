@@ -3,12 +3,14 @@
 import json
 import secrets
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from agent_reach.catalog.encoding import encodable
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.wire import Definition
+from agent_reach.guard.parsing import parse_arguments
 from agent_reach.models.usage import Usage
 
 OnText = Callable[[str], object]
@@ -35,12 +37,15 @@ class ToolCall:
     @property
     def replayable(self) -> str:
         """Servers parse earlier calls, and refuse the whole request if one is not a JSON object."""
-        try:
+        with suppress(ValueError, RecursionError):
             value = json.loads(self.arguments)
             json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-        except (ValueError, RecursionError):
+            if isinstance(value, dict):
+                return encodable(self.arguments)
+        try:
+            return encodable(json.dumps(parse_arguments(self.arguments), ensure_ascii=False, allow_nan=False))
+        except ValueError:
             return "{}"
-        return encodable(self.arguments) if isinstance(value, dict) else "{}"
 
 
 @dataclass(frozen=True)

@@ -56,8 +56,8 @@ class OpenAIChat(Api):
             request["max_completion_tokens" if self.endpoint.provider.name == "openai" else "max_tokens"] = limit
         return request
 
-    async def collect(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
-        stream = ChatStream()
+    async def collect(self, events: AsyncIterator[Json], request: Json, on_text: OnText) -> Json:
+        stream = ChatStream({tool["function"]["name"] for tool in request.get("tools", ())})
         async for chunk in events:
             if text := stream.add(chunk):
                 on_text(text)

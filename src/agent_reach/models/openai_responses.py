@@ -34,7 +34,7 @@ class OpenAIResponses(Api):
             request["max_output_tokens"] = limit
         return request
 
-    async def collect(self, events: AsyncIterator[Json], on_text: OnText) -> Json:
+    async def collect(self, events: AsyncIterator[Json], request: Json, on_text: OnText) -> Json:
         """Reasoning is whole only in the event that ends its item."""
         items: list[Json] = []
         async for event in events:
@@ -57,13 +57,14 @@ class OpenAIResponses(Api):
         places = [place for place, item in enumerate(items) if item["type"] == "function_call"]
         read = [ToolCall.of(*map(items[place].get, ("call_id", "name", "arguments"))) for place in places]
         calls = with_own_ids(flawed(read, ran_out=ran_out, withdrawn=withdrawn), taken_ids)
-        for place, call in zip(places, calls, strict=True):
-            items[place] = items[place] | _call(call)
+        # An item that has to be mended is no longer the one that its id and its reasoning belong to.
+        is_intact = all(items[at] | _call(call) == items[at] for at, call in zip(places, calls, strict=True))
         parts = [part for item in items if item["type"] == "message" for part in item["content"]]
         text = "".join(part.get("text") or part.get("refusal") or "" for part in parts)
         cached, written = (count_at(used, "input_tokens_details", f"{k}_tokens") for k in ("cached", "cache_write"))
         usage = Usage(1, count_at(used, "input_tokens"), cached, written, count_at(used, "output_tokens"))
-        return Message("assistant", text, calls, cut_off=ran_out, native={"items": _replayable(items)}, usage=usage)
+        native = {"items": _replayable(items)} if is_intact else {}
+        return Message("assistant", text, calls, cut_off=ran_out, native=native, usage=usage)
 
     def _items(self, message: Message) -> Iterator[Json]:
         if message.native.get("items"):
