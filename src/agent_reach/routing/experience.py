@@ -54,17 +54,21 @@ class Experience:
         trusted = self._from_owner.copy()
         trusted[self._by_user.get(user, [])] = True
         others = _nearest(likeness, ~trusted, _SAME_SUBJECT)
-        trusted[self._confirmed(others)] = True
+        trusted[self._confirmed(others, likeness)] = True
         unconfirmed = (self._examples[at].tool for at in others if likeness[at] >= _SAME_REQUEST)
         suggested = next((tool for tool in unconfirmed if is_usable(tool)), None)
         return Advice(self._vote(_nearest(likeness, trusted, 0)[:_NEIGHBOURS], likeness), suggested)
 
-    def _confirmed(self, nearest_first: list[int]) -> list[int]:
-        """One example of each user for each tool, less the nearest two: those who would steer come nearest."""
+    def _confirmed(self, nearest_first: list[int], likeness: Floats) -> list[int]:
+        """One example of each user for each tool, less the nearest two: those who would steer come nearest.
+
+        Both of those must have made much this request, or one user could enlist others who were merely on the subject.
+        """
         users: dict[str, dict[str | None, int]] = defaultdict(dict)
         for position in nearest_first:
             users[self._examples[position].tool].setdefault(self._examples[position].user, position)
-        return [position for own in users.values() for position in list(own.values())[QUORUM - 1 :]]
+        quorums = [list(own.values()) for own in users.values() if len(own) >= QUORUM]
+        return [at for own in quorums if likeness[own[QUORUM - 2]] >= _SAME_REQUEST for at in own[QUORUM - 1 :]]
 
     def _vote(self, voters: list[int], likeness: Floats) -> dict[str, float]:
         # A request that needed two tools is one voter with a whole vote for each.
