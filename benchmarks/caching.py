@@ -82,11 +82,12 @@ def conversations(data: Set, sets: list[Set], size: int) -> Iterator[tuple[list[
         if len(query.gold) == 1 and jsonschema_rs.is_valid(own[gold]["parameters"], query.arguments.get(gold, {})):
             by_tool.setdefault(gold, []).append(query)
     foreign = {tool["name"]: tool for other in sets for tool in other.tools if tool["name"] not in own}
+    every = own | foreign
     for _ in range(CONVERSATIONS_A_SET):
         topics = generator.sample(sorted(by_tool), TOPICS)
         queries = [generator.choice(by_tool[topic]) for topic in generator.choices(topics, k=TURNS)]
         drawn = chain(topics, *(generator.sample(sorted(pool), len(pool)) for pool in (own, foreign)))
-        yield [as_tool((own | foreign)[name]) for name in list(dict.fromkeys(drawn))[:size]], queries
+        yield [as_tool(every[name]) for name in list(dict.fromkeys(drawn))[:size]], queries
 
 
 def as_tool(definition: dict) -> Tool:
@@ -117,7 +118,7 @@ def play(tools: list[Tool], queries: list[Query], mode: str) -> dict[str, float]
     ]
     return {
         "billed": billed(requests, set()),
-        "billed, first prefix warm": billed(requests, {tuple(requests[0][:1])} if mode == "all" else set()),
+        "billed, first prefix warm": billed(requests, {tuple(requests[0][:1])}),
         "no cache": sum(map(count_tokens, chain.from_iterable(requests))),
         "found": mean(player.found),
     }

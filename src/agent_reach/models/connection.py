@@ -86,9 +86,9 @@ class Connection:
                 f"{provider.name} takes at most {provider.max_tools} tools, and there are {len(tools)}. "
                 'Set exposure="sticky", which routes.'
             )
-        # With no tools listed, a model that has called some may well write out another call.
-        called = [{"function": {"name": call.name, "parameters": {}}} for m in messages for call in m.calls]
-        known = [*tools, *(tool for m in messages for tool in (*m.tools, *m.described))] or called
+        known = [*tools, *(tool for m in messages for tool in (*m.tools, *m.described))]
+        if not known:  # a model that has called some may well write out another call
+            known = [{"function": {"name": call.name, "parameters": {}}} for m in messages for call in m.calls]
         curtain = Curtain(on_text, hides_calls=bool(known)) if on_text else None
         answer = await api.complete(messages, tools, None, curtain.add if curtain else None)
         if provider.api != "anthropic":

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tokens import compact_json
 from agent_reach.catalog.wire import Definition, name_of
-from agent_reach.models.markup import recovered
+from agent_reach.models.markup import recovered, without_thinking
 from agent_reach.models.messages import CUT_OFF, FROM_THE_SYSTEM, Message, OnText, ToolCall, flawed, with_own_ids
 from agent_reach.models.shapes import call_shape, closed
 
@@ -47,7 +47,7 @@ def as_text(messages: Sequence[Message], tools: Sequence[Definition]) -> Iterato
 
 def from_text(answer: Message, tools: Sequence[Definition]) -> Message:
     """Where the server could not hold the model to the schema, it may have answered in plain words."""
-    text = _unfenced(recovered(answer, ()).text)
+    text = _unfenced(without_thinking(answer.text))
     if not text.startswith("{") and (after_words := _CALL_AFTER_WORDS.search(text)):
         text = after_words[1]
     if calls := list(_calls_in(text)):

@@ -56,7 +56,7 @@ Schemas = Mapping[str, Schema]
 def recovered(answer: Message, tools: Sequence[Definition]) -> Message:
     """`answer` without its thinking, and with calls in the place of their markup."""
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in tools}
-    text = _without_thinking(answer.text)
+    text = without_thinking(answer.text)
     calls = _bare_call(text, schemas)
     if calls:
         text = ""
@@ -86,7 +86,7 @@ class Curtain:
             start = self._held.lstrip()
             if "<think>".startswith(start) or (start.startswith("<think>") and "</think>" not in start):
                 return
-            text = _without_thinking(self._held)
+            text = without_thinking(self._held)
             if self._hides_calls and text.lstrip().startswith("{"):
                 return
         else:
@@ -98,7 +98,7 @@ class Curtain:
 
     def finish(self, text: str) -> None:
         """Pass on what `text`, the answer as it turned out, has beyond what was shown."""
-        shown = _without_thinking("".join(self._shown))
+        shown = without_thinking("".join(self._shown))
         if text.startswith(shown):
             rest = text[len(shown) :]
         else:  # what was shown has turned out to be thinking
@@ -113,7 +113,7 @@ class Curtain:
         return len(text)
 
 
-def _without_thinking(text: str) -> str:
+def without_thinking(text: str) -> str:
     """Some templates write the opening tag into the prompt, so the answer has only the closing one."""
     if thinking := _THINKING.match(text):
         return text[thinking.end() :]
