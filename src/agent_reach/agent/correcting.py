@@ -5,9 +5,9 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
+from agent_reach.catalog.parsing import Unreadable, parse_json
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tokens import shorten
-from agent_reach.guard.parsing import Unreadable, parse_json
 from agent_reach.models.messages import Message, Model
 
 T = TypeVar("T")

@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 import jsonschema_rs
 
 from agent_reach.catalog.outcome import Status, Stop
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.catalog.tool import Tool, standard_form
 from agent_reach.catalog.wire import signature_line
 from agent_reach.config import ReachConfig
 from agent_reach.guard.fitting import Fitting
-from agent_reach.guard.parsing import Unreadable, parse_arguments
 from agent_reach.guard.problems import describe, describe_unknown, field_name
 
 log = logging.getLogger("agent_reach.guard")

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from typing import Any
 
+from agent_reach.catalog.parsing import Unreadable, parse_json
 from agent_reach.catalog.schema import Schema, json_type, types_of
-from agent_reach.guard.parsing import Unreadable, parse_json
 
 
 def convert(value: Any, shapes: list[Schema]) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent_reach.guard.parsing import Unreadable, parse_arguments
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 
 _MAX_WRAPPINGS = 3
 

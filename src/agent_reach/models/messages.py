@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol
 
 from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.parsing import parse_arguments
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.wire import Definition
-from agent_reach.guard.parsing import parse_arguments
 from agent_reach.models.usage import Usage
 
 OnText = Callable[[str], object]

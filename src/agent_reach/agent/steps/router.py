@@ -14,10 +14,10 @@ from agent_reach.agent.steps.step import NO_TOOL, Step, as_data, read_step
 from agent_reach.agent.steps.verifying import Decision, copied, required_of, stand_ins, verified
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Status, Stop
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.catalog.tokens import compact_json, count_tokens, shorten
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import DefinitionError
-from agent_reach.guard.parsing import Unreadable, parse_arguments
 from agent_reach.models.messages import Model
 from agent_reach.reach import Reach
 

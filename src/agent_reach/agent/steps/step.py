@@ -8,10 +8,10 @@ from typing import Any
 
 from agent_reach.agent.steps.references import NAME, REFERENCE
 from agent_reach.catalog.encoding import as_json
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.catalog.schema import MAX_DEPTH, json_type, nests_deeper
 from agent_reach.catalog.tokens import shorten
 from agent_reach.errors import DefinitionError, did_you_mean
-from agent_reach.guard.parsing import Unreadable, parse_arguments
 
 NO_TOOL = "none"
 
