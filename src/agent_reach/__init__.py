@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from agent_reach.catalog.tool import Tool
     from agent_reach.config import ReachConfig
     from agent_reach.errors import ConfigError, DefinitionError, ModelError, ReachError, ReachToolError, StateError
+    from agent_reach.guard.pins import Change
     from agent_reach.models.usage import Usage
     from agent_reach.reach import Reach
     from agent_reach.routing.route import Match, Route
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Change",
     "ConfigError",
     "Context",
     "DefinitionError",
@@ -61,6 +63,7 @@ _HOMES = {
     "catalog.tool": ("Tool",),
     "config": ("ReachConfig",),
     "errors": ("ConfigError", "DefinitionError", "ModelError", "ReachError", "ReachToolError", "StateError"),
+    "guard.pins": ("Change",),
     "models.usage": ("Usage",),
     "reach": ("Reach",),
     "routing.route": ("Match", "Route"),

@@ -53,8 +53,10 @@ class BackgroundLoop:
         future.result()
 
     async def arun(self, work: Coroutine[Any, Any, T]) -> T:
-        """Await `work` from any other loop."""
-        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._start().loop))
+        """Await `work` from any loop."""
+        if (loop := self._start().loop) is asyncio.get_running_loop():
+            return await work
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
     def start(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         """Leave `work` running, with no caller who waits for it."""

@@ -81,6 +81,9 @@ class ReachConfig(BaseSettings):
     job_timeout: _Seconds = 3600.0
     max_jobs: _Count = 8
 
+    overrides: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    server_wait: _Wait = 5.0
+
     state: _Place | None = None
 
     def __init__(self, **settings: Any) -> None:
@@ -109,8 +112,7 @@ class ReachConfig(BaseSettings):
         dotenv_settings: PydanticBaseSettingsSource,
         file_secret_settings: PydanticBaseSettingsSource,
     ) -> tuple[PydanticBaseSettingsSource, ...]:
-        in_file = read_config_file()
-        in_file.pop("tools", None)  # read by the command line alone
+        in_file = _without_sources(read_config_file())
         return init_settings, env_settings, InitSettingsSource(settings_cls, in_file)
 
 
@@ -137,19 +139,33 @@ def read_config_file() -> dict[str, Any]:
     settings = {key.lower().replace("-", "_"): value for key, value in written.items()}
     if len(settings) < len(written):
         raise ConfigError(f"{path} has one setting twice, spelt in two ways.")
-    _refuse_unknown({key: value for key, value in settings.items() if key != "tools"}, str(path))
+    _refuse_unknown(_without_sources(settings), str(path))
     return _anchor_paths(settings, path)
+
+
+def is_url(place: str) -> bool:
+    return place.lower().startswith(("http://", "https://"))
+
+
+def _without_sources(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those are read by the command line alone."""
+    return {key: value for key, value in settings.items() if key not in ("tools", "apis")}
 
 
 def _anchor_paths(settings: dict[str, Any], file: Path) -> dict[str, Any]:
     def anchored(path: str) -> str:
-        return str(file.parent / Path(path).expanduser())
+        return path if is_url(path) else str(file.parent / Path(path).expanduser())
 
     tools = settings.get("tools", [])
     tools = [tools] if isinstance(tools, str) else tools
     if not isinstance(tools, list) or not all(isinstance(path, str) for path in tools):
         raise ConfigError(f'In {file}, tools must be a list of paths, such as tools = ["tools.py"].')
     settings["tools"] = [anchored(path) for path in tools]
+    apis = settings.get("apis", {})
+    for api in apis.values() if isinstance(apis, dict) else [None]:
+        if not isinstance(api, dict) or not isinstance(api.get("document"), str):
+            raise ConfigError(f'In {file}, each API needs a heading [apis.NAME] with document = "FILE or URL".')
+        api["document"] = anchored(api["document"])
     for key in ("state", "cache_dir"):
         if isinstance(value := settings.get(key), str) and "://" not in value and value != ":memory:":
             settings[key] = anchored(value)

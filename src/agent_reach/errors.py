@@ -10,7 +10,8 @@
 A call that fails raises nothing: it returns an `Outcome`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -44,6 +45,16 @@ class ReachToolError(ReachError):
         super().__init__(message)
         self.message = message
         self.retry = retry
+
+
+@contextmanager
+def needing_extra(extra: str, subject: str) -> Iterator[None]:
+    """Around the import of a package that only an extra brings."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        advice = f"In a clone of Agent-Reach, run: pip install '.[{extra}]'"
+        raise ConfigError(f"{subject} needs the package {error.name}. {advice}") from error
 
 
 def nearest(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:

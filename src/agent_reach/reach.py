@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self, Unpack
 
 from agent_reach.background import BackgroundLoop
@@ -20,14 +19,18 @@ from agent_reach.execution.executor import Executor
 from agent_reach.execution.jobs import Jobs
 from agent_reach.execution.recording import Recorder
 from agent_reach.execution.shaping import Shaper
+from agent_reach.following import Followed
 from agent_reach.guard.approvals import Approvals
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.ledger import Ledger
+from agent_reach.guard.pins import Change, Pins
 from agent_reach.guard.relay import unwrapped
+from agent_reach.loading import Loader
 from agent_reach.routing.earlier import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
 from agent_reach.routing.router import Router
+from agent_reach.sources.openapi.options import ApiOptions
 from agent_reach.sources.register import as_tool, origin_of
 from agent_reach.state.example import Example
 from agent_reach.state.state import State
@@ -50,13 +53,17 @@ class Reach:
         self.config = config = config or ReachConfig()
         count = config.token_counter or count_tokens
         built_ins: dict[str, Tool] = {}
-        self._catalog = Catalog(default_registry if tools is None else None)
+        self._catalog = Catalog(default_registry if tools is None else None, config.overrides)
         self._state = State(config.state)
         self._loop = BackgroundLoop()
         self._executor = Executor(config)
         self._shaper = Shaper(config, self._state, count)
         self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
-        self._guard = Guard(config, self._catalog, built_ins, self._state.turns, self._executor.is_down)
+        self._pins = Pins(self._state)
+        self._servers = Followed(self._catalog, self._pins, self._loop, config.server_wait)
+        self._guard = Guard(
+            config, self._catalog, built_ins, self._state.turns, self._executor.is_down, self._servers.account_for
+        )
         self._recorder = Recorder(self._state, self._run)
         self._jobs = Jobs(self._state, self._recorder, self._loop, config.max_jobs)
         self._ledger = Ledger(self._state, self._guard.repeats, self._run_claimed)
@@ -65,8 +72,14 @@ class Reach:
         )
         self._learner = Learner(config, self._catalog, self._state)
         built_ins |= built_in_tools(self._router, self._shaper, self._jobs)
-        for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
-            self.load(source) if isinstance(source, str | os.PathLike) else self.add(source)
+        self._loader = Loader(self._catalog, self._servers, self._loop, self._approvals.command.files)
+        try:
+            for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
+                self._loader.load(source, {}, wait=False) if isinstance(source, str | os.PathLike) else self.add(source)
+            self._servers.wait()
+        except BaseException:
+            self.close()
+            raise
 
     # The way through
 
@@ -123,15 +136,22 @@ class Reach:
         self._catalog.own.add(tool, origin_of(function_or_tool))
         return tool
 
-    def load(self, path: str | os.PathLike[str]) -> list[Tool]:
-        """Add the tools in a file. Loading it again replaces them."""
-        from agent_reach.sources.files import read_tools  # and with it the parser of every format
+    def load(self, path: str | os.PathLike[str], **options: Unpack[ApiOptions]) -> list[Tool]:
+        """Add the tools of a file, of the MCP servers that it lists, or of an OpenAPI document, which may be a URL.
 
-        file = Path(path).expanduser().resolve()
-        tools = read_tools(file)
-        self._catalog.own.replace_all(tools, file)
-        self._approvals.command.files[str(file)] = {tool.key for tool in tools}
-        return tools
+        Loading it again replaces them. `options` are for an OpenAPI document.
+        """
+        return self._loader.load(path, options)
+
+    def changes(self) -> list[Change]:
+        """The MCP tools that are held because their server has changed them."""
+        return self._pins.changes()
+
+    def accept(self, id: str, *, by: str | None = None) -> bool:
+        """Let a held tool be used as it now is. False if that change is no longer on offer."""
+        if is_accepted := self._pins.accept(id, by):
+            self._servers.look_again()
+        return is_accepted
 
     def add_overrides(self, tool_name: str, **options: Unpack[Overrides]) -> None:
         """Change a tool's options, for this `Reach` alone."""
@@ -222,7 +242,8 @@ class Reach:
     # Lifetime
 
     def close(self) -> None:
-        """Interrupt the jobs that still run, and close the state. A state in memory is gone afterwards."""
+        """Interrupt the jobs that still run, stop MCP servers, and close the state. One in memory is then gone."""
+        self._loader.close()
         self._loop.close()
         self._router.close()
         self._state.close()

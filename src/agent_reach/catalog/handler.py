@@ -24,6 +24,8 @@ _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 class Handler:
     """A function, or a `module:function` reference that is looked for in `folder` first."""
 
+    is_foreign, source, place = False, "", ""  # see Foreign
+
     def __init__(
         self, code: Callable[..., Any] | str, *, folder: Path | None = None, signature: "Signature | None" = None
     ) -> None:

@@ -28,6 +28,7 @@ class Outcome:
     """`text` is what the model reads, and `value` what the tool returned.
 
     `id` names an approval or a task. `result_id` is set when `text` is only the first page of the result.
+    `raw` is the whole result of an MCP server, images included. The state does not keep it.
     """
 
     status: Status
@@ -37,6 +38,7 @@ class Outcome:
     name: str = ""
     arguments: Mapping[str, Any] = field(default_factory=dict)
     result_id: str | None = None
+    raw: Any = field(default=None, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.text

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from agent_reach.catalog.patterns import Patterns
 from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.tool import Tool, with_options
 from agent_reach.errors import DefinitionError, did_you_mean
@@ -30,15 +31,23 @@ class Registry:
                 self._by_code[id(tool.handler.code)] = tool  # the tool keeps its code alive, so the id stays its own
             self.revision += 1
 
-    def replace_all(self, tools: Iterable[Tool], origin: object) -> None:
-        """Make `tools` the whole of what `origin` supplies. On an error, nothing changes."""
+    def replace_all(self, tools: Iterable[Tool], origin: object, *, yielding: bool = False) -> list[str]:
+        """Make `tools` the whole of what `origin` supplies. On an error, nothing changes.
+
+        With `yielding`, a name that is taken is no error. Such names are returned.
+        """
+        taken = []
         with self._lock:
             entries = {key: entry for key, entry in self._entries.items() if entry[1] != origin}
             for tool in tools:
+                if yielding and tool.key in entries:
+                    taken.append(tool.key)
+                    continue
                 self._check(tool, None, entries)
                 entries[tool.key] = tool, origin
             self._entries = entries
             self.revision += 1
+        return taken
 
     def tools(self) -> list[Tool]:
         with self._lock:
@@ -83,7 +92,8 @@ class Snapshot:
 class Catalog(Mapping[str, Tool]):
     """The tools of one `Reach` by name: its own, over those of a shared registry, with its overrides."""
 
-    def __init__(self, shared: Registry | None) -> None:
+    def __init__(self, shared: Registry | None, patterns: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        self.patterns = Patterns(patterns or {})
         self.own = Registry()
         self._shared = shared or Registry()
         self._overrides: dict[str, dict[str, Any]] = {}
@@ -127,7 +137,8 @@ class Catalog(Mapping[str, Tool]):
         tools = {tool.key: tool for tool in [*self._shared.tools(), *self.own.tools()]}.values()
         overridden = {}
         for tool in tools:
-            if options := self._overrides.get(tool.name, {}) | self._overrides.get(tool.key, {}):
+            by_hand = self._overrides.get(tool.name, {}) | self._overrides.get(tool.key, {})
+            if options := self.patterns.options_for(tool) | by_hand:
                 overridden[tool] = self._overridden.get(tool) or with_options(tool, options)
         self._overridden = overridden
         return Snapshot(overridden.get(tool, tool) for tool in tools)

@@ -97,6 +97,8 @@ class Tool:
     def fingerprint(self) -> str:
         """Changes with anything that a person who approves a call relies on."""
         definition = [self.key, self.description, self.parameters, self.risk, sorted(self.scopes)]
+        if self.handler is not None and self.handler.place:
+            definition.append(self.handler.place)
         return hashlib.sha256(json.dumps(definition, sort_keys=True).encode()).hexdigest()
 
 

@@ -22,7 +22,7 @@ def call(
     as_json: AsJson = False,
 ) -> None:
     """Check a call and run it, as if a model had made it. Exits with 1 unless it ends as ok."""
-    with opened(tools, state=state) as reach:
+    with opened(tools, state=state, wait=False) as reach:
         outcome = reach.call(name, sys.stdin.read() if arguments == "-" else arguments, context=context_of(user, scope))
         if outcome.status is Status.NEEDS_APPROVAL and can_ask() and not as_json:
             outcome = decide(reach, outcome)

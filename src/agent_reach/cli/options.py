@@ -1,7 +1,7 @@
 """The options that commands share, and the `Reach` that they describe."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +13,17 @@ from agent_reach.catalog.context import Context
 from agent_reach.cli.waiting import wait_for_jobs
 from agent_reach.config import ReachConfig, find_config_file, read_config_file
 from agent_reach.errors import ConfigError
+from agent_reach.loading import location_of
 from agent_reach.reach import Reach
 
 ToolFiles = Annotated[
-    list[Path] | None,
-    typer.Option("--tools", "-t", help="A file of tools; repeatable. Otherwise, those in reach.toml."),
+    list[str] | None,
+    typer.Option(
+        "--tools",
+        "-t",
+        metavar="PATH",
+        help="A file of tools, an mcp.json, or an OpenAPI file or URL; repeatable. Otherwise, those in reach.toml.",
+    ),
 ]
 TopK = Annotated[int | None, typer.Option("--top-k", help="The most tools to route.")]
 Budget = Annotated[int | None, typer.Option("--budget", help="The most tokens for tool definitions.")]
@@ -33,41 +39,52 @@ def context_of(user: str | None, scopes: list[str] | None) -> Context:
     return Context(user, scopes or ())
 
 
-def tool_files(given: list[Path] | None) -> list[Path]:
-    files = given or [Path(path) for path in read_config_file().get("tools", ())]
-    if not files:
+def sources(given: list[str] | None) -> dict[Path | str, Any]:
+    """Where tools are, each with the options that reach.toml has for it."""
+    in_file = read_config_file()
+    apis = {location_of(api.pop("document")): {"name": name} | api for name, api in in_file.get("apis", {}).items()}
+    if len(apis) < len(in_file.get("apis", ())):
+        raise ConfigError("Two APIs in reach.toml have the same document. Give each a copy of its own.")
+    places = list(map(location_of, given)) if given else [*map(location_of, in_file.get("tools", ())), *apis]
+    if not places:
         raise ConfigError('There are no tools. Pass --tools FILE, or put tools = ["FILE"] in reach.toml.')
-    return files
+    return {place: apis.get(place, {}) for place in places}
 
 
-def settings(files: list[Path], **given: Any) -> ReachConfig:
+def settings(places: Iterable[Path | str], **given: Any) -> ReachConfig:
     """Unless told otherwise, all commands meet in one state: beside reach.toml, else beside the first tools file."""
     given = {name: value for name, value in given.items() if value is not None}
     config = ReachConfig(**given)
     if config.state is not None:
         return config
-    beside = find_config_file() or files[0].expanduser().resolve()
-    return ReachConfig(**given, state=str(beside.parent / ".reach" / "state.db"))
+    beside = find_config_file() or next((place for place in places if isinstance(place, Path)), None)
+    return ReachConfig(**given, state=str((beside.parent if beside else Path.cwd()) / ".reach" / "state.db"))
 
 
 @contextmanager
-def working(given: list[Path] | None, *, needs_tools: bool = True, **overrides: Any) -> Iterator[Agent]:
-    """Without `needs_tools`, the files only say where the state is, and are not loaded."""
+def working(
+    given: list[str] | None, *, needs_tools: bool = True, wait: bool = True, **overrides: Any
+) -> Iterator[Agent]:
+    """Without `needs_tools`, the files only say where the state is. Without `wait`, servers may not be up yet."""
     knows_state = not needs_tools and (overrides.get("state") or ReachConfig().state or find_config_file())
-    files = [] if knows_state else tool_files(given)
-    with redirect_stdout(sys.stderr):
-        agent = Agent(settings(files, **overrides), files if needs_tools else [])
+    places = {} if knows_state else sources(given)
+    agent = Agent(settings(places, **overrides), [])
     for setting in ("model", "base_url"):  # the rest of a plan may need them
         if value := overrides.get(setting):
             agent.reach._approvals.command.options += ["--" + setting.replace("_", "-"), value]
     with agent:
+        with redirect_stdout(sys.stderr):
+            for place, options in places.items() if needs_tools else ():
+                agent.reach._loader.load(place, options, wait=False)
+            if wait:
+                agent.reach._servers.wait()
         yield agent
         with redirect_stdout(sys.stderr):
             wait_for_jobs(agent.reach)
 
 
 @contextmanager
-def opened(given: list[Path] | None, **options: Any) -> Iterator[Reach]:
+def opened(given: list[str] | None, **options: Any) -> Iterator[Reach]:
     """While it is open, what tools print goes to stderr and cannot spoil the command's output."""
     with working(given, **options) as agent, redirect_stdout(sys.stderr):
         yield agent.reach

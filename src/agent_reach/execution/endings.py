@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.call import Work
+from agent_reach.catalog.foreign import Fault
 from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ReachToolError
@@ -11,6 +12,7 @@ from agent_reach.execution.attempts import Cancelled, Overdue
 from agent_reach.execution.faults import http_status, is_input_check, is_timeout, is_transient
 
 _GIVE_UP = "Stop calling {name} for now. Tell the user that it is unavailable, and that they can try again later."
+_CHECK = "It may have happened, or may still. Do not call it again. Tell the user that someone has to check."
 
 
 class Ending(NamedTuple):
@@ -28,6 +30,8 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
     """An exception's own text may hold secrets, so it is passed on only where it was written for the model."""
     name, transient = tool.name, is_transient(error)
     give_up = _GIVE_UP.format(name=name)
+    if isinstance(error, Fault):
+        return _reported(tool, error)
     if isinstance(error, ReachToolError):
         return Ending(
             Status.FAILED, text=f"{error.message}\n{give_up}" if transient else error.message, transient=transient
@@ -61,9 +65,17 @@ def unavailable(tool: Tool, reason: str) -> Ending:
     return Ending(Status.REFUSED, text=f"{tool.name} did not run: {reason}. {_GIVE_UP.format(name=tool.name)}")
 
 
+def _reported(tool: Tool, fault: Fault) -> Ending:
+    if fault.kind == "lost" and not tool.is_repeatable:
+        return Ending(Status.UNKNOWN, text=f"{fault.message} {_CHECK}", transient=True, in_doubt=True)
+    in_doubt = fault.kind in ("partial", "lost") and tool.has_side_effects
+    advice = ["It may have been carried out in part."] * in_doubt + [_GIVE_UP.format(name=tool.name)] * fault.retry
+    status = Status.INVALID if fault.kind == "invalid" else Status.FAILED
+    return Ending(status, fault.result, "\n".join([fault.message, *advice]), fault.retry, in_doubt)
+
+
 def _timeout(tool: Tool, detail: str) -> Ending:
     if not tool.is_repeatable:
-        advice = "It may have happened, or may still. Do not call it again. Tell the user that someone has to check."
-        return Ending(Status.UNKNOWN, text=f"{tool.name} timed out{detail}. {advice}", transient=True, in_doubt=True)
+        return Ending(Status.UNKNOWN, text=f"{tool.name} timed out{detail}. {_CHECK}", transient=True, in_doubt=True)
     text = f"{tool.name} timed out{detail}, though the work may still finish. {_GIVE_UP.format(name=tool.name)}"
     return Ending(Status.TIMEOUT, text=text, transient=True)

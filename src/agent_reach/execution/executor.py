@@ -21,6 +21,8 @@ from agent_reach.execution.retries import wait_before_retry
 
 log = logging.getLogger("agent_reach.execution")
 
+FOREIGN_TIMEOUT = 60.0
+
 _STUCK = "too many earlier calls to it are still hanging"
 
 
@@ -94,7 +96,12 @@ class Executor:
         work = signature.bind(call.arguments, call.caller)  # anew each time, since a tool may change its arguments
         if tool.inline:
             return await run_inline(work)
-        return await attempts.run(work, tool.timeout or self._config.default_timeout, **manner)
+        return await attempts.run(work, tool.timeout or self._default_timeout(tool), **manner)
+
+    def _default_timeout(self, tool: Tool) -> float:
+        is_foreign = tool.handler is not None and tool.handler.is_foreign
+        is_set = "default_timeout" in self._config.model_fields_set
+        return FOREIGN_TIMEOUT if is_foreign and not is_set else self._config.default_timeout
 
     def _health_of(self, tool: Tool) -> _Health:
         if tool.key not in self._health:

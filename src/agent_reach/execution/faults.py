@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from time import time
 from typing import Any
 
+from agent_reach.catalog.foreign import Fault
 from agent_reach.catalog.hints import defining_function
 from agent_reach.errors import ReachToolError
 
@@ -50,6 +51,8 @@ def http_status(error: BaseException) -> int | None:
 
 def retry_after(error: BaseException) -> float:
     """The seconds that a `Retry-After` header asks for; 0 without one."""
+    if isinstance(error, Fault):
+        return error.wait
     for holder in _holders(error):
         with suppress(AttributeError, TypeError, ValueError):
             written = holder.headers.get("Retry-After").strip()

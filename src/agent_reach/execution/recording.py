@@ -8,6 +8,7 @@ from functools import partial
 
 from agent_reach.catalog.call import Call, Work
 from agent_reach.catalog.encoding import as_text
+from agent_reach.catalog.foreign import opened
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import shorten
 from agent_reach.errors import StateError
@@ -46,8 +47,9 @@ class Recorder:
         """A late failure says nothing of what was done before it, so only a return settles the doubt."""
         if work.cancelled() or work.exception() is not None:
             return
-        shown = "" if call.tool.summarize else f" {shorten(as_text(work.result()), _LATE_CHARACTERS)}"
-        outcome = call.ended(Status.OK, f"{call.tool.name} finished after all.{shown}", work.result())
+        value, shown, _ = opened(work.result())
+        said = "" if call.tool.summarize else f" {shorten(as_text(shown), _LATE_CHARACTERS)}"
+        outcome = call.ended(Status.OK, f"{call.tool.name} finished after all.{said}", value)
         if call.job is not None and call.job.noticed:
             outcome = call.ended(Status.CANCELLED, f"{call.tool.name} has stopped. It may have been done in part.")
         try:

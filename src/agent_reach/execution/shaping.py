@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
 from agent_reach.catalog.encoding import as_text, encodable
+from agent_reach.catalog.foreign import opened
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import TokenCounter
 from agent_reach.catalog.tool import Tool
@@ -32,14 +34,16 @@ class Shaper:
         self._count = count
 
     async def shape(self, call: Call, ending: Ending) -> Outcome:
-        shown = await self._summary(call.tool, ending.value) if ending.status is Status.OK else str(ending.text)
+        value, shown, raw = opened(ending.value)
+        shown = await self._summary(call.tool, value, shown) if ending.status is Status.OK else str(ending.text)
         text, result_id = as_text(shown), None
         limit = call.tool.max_output_tokens or self._config.max_output_tokens
         # No tokenizer makes more than four tokens of a character, or fits a hundred characters in one.
         if len(text) * 4 > limit and (len(text) > limit * 100 or self._count(text) > limit):
             first_page = partial(self._first_page, call.caller.owner, text, limit, is_text=isinstance(shown, str))
             text, result_id = await asyncio.to_thread(first_page)
-        return call.ended(ending.status, text, ending.value, result_id=result_id)
+        outcome = call.ended(ending.status, text, value, result_id=result_id)
+        return outcome if raw is None else replace(outcome, raw=raw)
 
     def read(self, owner: Owner, result_id: str, number: int) -> str:
         """Page `number` of a stored result. Raises `ReachToolError`."""
@@ -52,16 +56,16 @@ class Shaper:
                 return _with_notice(book, page, number, result_id)
         raise ReachToolError(f"That result ends with page {pages}.")
 
-    async def _summary(self, tool: Tool, value: Any) -> Any:
+    async def _summary(self, tool: Tool, value: Any, otherwise: Any) -> Any:
         if tool.summarize is None:
-            return value
+            return otherwise
         work, is_async = partial(tool.summarize, value), inspect.iscoroutinefunction(tool.summarize)
         seconds = tool.timeout or self._config.default_timeout
         try:
             return await (run_inline(work) if tool.inline else Attempts().run(work, seconds, is_async=is_async))
         except Exception:
             log.exception("summarize of %s failed, so the model reads the result itself", tool.key)
-            return value
+            return otherwise
 
     def _first_page(self, owner: Owner, text: str, limit: int, *, is_text: bool) -> tuple[str, str | None]:
         book = Book.of(text, max(limit - _NOTICE_TOKENS, limit // 2, 1), is_text=is_text, count=self._count)

@@ -102,7 +102,7 @@ class Approvals:
 
     async def _recheck(self, record: Record) -> Call:
         caller = self._live.get(record.id, record.caller)
-        tool = self._guard.choose(record.tool, caller.context)
+        tool = await self._guard.find(record.tool, caller.context)
         if tool.fingerprint != record.fingerprint:
             raise Stop(Status.REFUSED, f"{tool.name} has changed since this call was made. Make the call again.")
         if reason := self._obstacle(tool):

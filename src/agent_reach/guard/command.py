@@ -22,7 +22,8 @@ class ApprovingCommand:
         if self.state is None:
             return None
         files = list(self.files)
-        if not any(tool.key in keys for keys in self.files.values()):
+        is_served = tool.handler is not None and bool(tool.handler.source)
+        if not is_served and not any(tool.key in keys for keys in self.files.values()):
             files.append(_file_of(tool))
         words = ["reach", "approvals", "approve", call_id, "--state", str(self.state), *self.options]
         words += [word for file in dict.fromkeys(files) for word in ("--tools", file)]

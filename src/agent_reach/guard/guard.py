@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from agent_reach.background import in_daemon_thread
@@ -27,7 +27,7 @@ SECONDS_TO_IMPORT = 60
 
 
 class Guard:
-    """`is_down` tells whether a tool's breaker is open."""
+    """`is_down` tells whether a tool's breaker is open. `account_for` may yet bring a missing tool, or raise `Stop`."""
 
     def __init__(
         self,
@@ -36,21 +36,28 @@ class Guard:
         built_ins: Mapping[str, Tool],
         turns: Turns,
         is_down: Callable[[Tool], bool],
+        account_for: Callable[[str], Awaitable[None]],
     ) -> None:
         self.repeats = Repeats(turns, config.repeat_window)
         self._arguments = ArgumentCheck(config)
         self._catalog = catalog
         self._built_ins = built_ins
         self._is_down = is_down
+        self._account_for = account_for
 
     async def admit(self, name: str, arguments: object, caller: Caller) -> Call:
         """Raises `Stop`."""
         try:
-            call = await self.check(self.choose(name, caller.context), arguments, caller)
+            call = await self.check(await self.find(name, caller.context), arguments, caller)
         except Stop as stop:
             raise self.repeats.note_rejected(caller.owner, stop) from None
         self.repeats.check(call)
         return call
+
+    async def find(self, name: str, context: Context) -> Tool:
+        if isinstance(name, str) and name not in self._built_ins and not self._catalog.snapshot().versions(name):
+            await self._account_for(name)
+        return self.choose(name, context)
 
     def choose(self, name: str, context: Context) -> Tool:
         if not isinstance(name, str):
@@ -62,7 +69,9 @@ class Guard:
             return self._built_ins[name]
         if not (versions := snapshot.versions(name)):
             known = [each for each, family in snapshot.families.items() if preferred(family, context, self._is_down)]
-            hint = did_you_mean(name, known) or " Use find_tools to look for one."
+            prefixed = [repr(each) for each in known if each.endswith(f"__{name}")][:5]
+            hint = f" Did you mean {' or '.join(prefixed)}?" if prefixed else did_you_mean(name, known)
+            hint = hint or " Use find_tools to look for one."
             raise Stop(Status.INVALID, f"There is no tool named {shorten(name, 100)!r}.{hint}")
         if (tool := preferred(versions, context, self._is_down)) is None:
             raise Stop(Status.REFUSED, f"{name} is not permitted for this user. Do not try again; tell the user.")

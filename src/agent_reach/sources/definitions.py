@@ -42,20 +42,20 @@ def tool_from_definition(definition: Any, folder: Path | None = None) -> Tool:
     _refuse_typos(fields)
     if "name" not in fields:
         raise DefinitionError(f"it has no 'name', only {', '.join(map(repr, list(fields)[:8])) or 'nothing'}.")
-    handler = fields.get("handler")
+    handler, hints = fields.get("handler"), fields.get("annotations")
+    has_hints = isinstance(hints, Mapping) and hints.keys() & {"readOnlyHint", "destructiveHint"}
+    hinted = options_from_hints(fields["annotations"]) if has_hints else {}
     return Tool(
         fields["name"],
         fields.get("description") or fields.get("title") or "",
         next((fields[key] for key in _SCHEMA_KEYS if fields.get(key)), None),
         None if handler is None else Handler(handler, folder=folder),
-        **(_options_from_hints(fields.get("annotations")) | {key: fields[key] for key in CHECKS if key in fields}),
+        **(hinted | {key: fields[key] for key in CHECKS if key in fields}),
     )
 
 
-def _options_from_hints(annotations: Any) -> dict[str, Any]:
+def options_from_hints(annotations: Mapping[str, Any]) -> dict[str, Any]:
     """MCP's annotations, with the specification's defaults for the hints that are left out."""
-    if not isinstance(annotations, Mapping) or not annotations.keys() & {"readOnlyHint", "destructiveHint"}:
-        return {}
     if annotations.get("readOnlyHint") is True:
         return {"risk": "low"}
     risk = "medium" if annotations.get("destructiveHint") is False else "high"

@@ -8,6 +8,7 @@ from agent_reach.state.database import Database
 from agent_reach.state.examples import Examples
 from agent_reach.state.jobs import Jobs
 from agent_reach.state.messages import Messages
+from agent_reach.state.pins import Pins
 from agent_reach.state.results import Results
 from agent_reach.state.runners import Runners
 from agent_reach.state.runs import Runs
@@ -22,6 +23,7 @@ class Stores:
         self.examples = Examples(self._database)
         self.jobs = Jobs(self._database)
         self.messages = Messages(self._database)
+        self.pins = Pins(self._database)
         self.results = Results(self._database)
         self.runs = Runs(self._database, self._runners)
 

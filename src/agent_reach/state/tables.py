@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0005"
+REVISION = "0006"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -108,4 +108,15 @@ steps = Table(
     Column("run_id", Text, primary_key=True),
     Column("number", Integer, primary_key=True, autoincrement=False),
     Column("body", Text, nullable=False),
+)
+
+pins = Table(
+    "reach_pins",
+    metadata,
+    Column("tool", Text, primary_key=True),
+    Column("server", Text, nullable=False),
+    Column("accepted", Text, nullable=False),
+    Column("offered", Text),
+    Column("decided_by", Text),
+    Column("decided_at", Double, nullable=False),
 )

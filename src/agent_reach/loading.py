@@ -1,0 +1,71 @@
+"""Brings what is loaded into the catalogue, and closes the connections that it opened."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from agent_reach.background import BackgroundLoop
+from agent_reach.catalog.registry import Catalog
+from agent_reach.catalog.tool import Tool
+from agent_reach.config import is_url
+from agent_reach.errors import ConfigError, did_you_mean
+from agent_reach.following import Followed
+from agent_reach.sources.openapi.options import ApiOptions
+
+if TYPE_CHECKING:
+    from agent_reach.sources.openapi.api import Api
+
+
+class Loader:
+    """`files` is told the keys of the tools that each place gave."""
+
+    def __init__(self, catalog: Catalog, servers: Followed, loop: BackgroundLoop, files: dict[str, set[str]]) -> None:
+        self._catalog = catalog
+        self._servers = servers
+        self._loop = loop
+        self._files = files
+        self._apis: dict[Path | str, Api] = {}
+
+    def load(self, path: str | os.PathLike[str], options: ApiOptions, *, wait: bool = True) -> list[Tool]:
+        """Without `wait`, MCP servers are only set going."""
+        from agent_reach.sources.files import Contents, blaming, read_file  # and with it the parser of every format
+
+        place = location_of(path)
+        contents = read_file(place) if isinstance(place, Path) else Contents()
+        is_api = isinstance(place, str) or contents.api is not None
+        _refuse_misplaced(options, place, is_api=is_api)
+        api = None
+        with blaming(str(place).partition("?")[0]):
+            if is_api:
+                from agent_reach.sources.openapi.api import Api
+
+                api = Api(place, contents.api, options, self._loop)
+            tools = api.tools if api else list(contents.tools)
+            self._servers.check(place, contents.servers)
+        self._catalog.own.replace_all(tools, place)
+        if earlier := self._apis.pop(place, None):
+            earlier.close()
+        self._apis |= {place: api} if api else {}
+        self._files[str(place)] = {tool.key for tool in tools}
+        self._servers.follow(place, contents.servers)
+        if wait and contents.servers:
+            self._servers.wait()
+        return tools or self._servers.tools_of(place)
+
+    def close(self) -> None:
+        self._servers.close()
+        for api in self._apis.values():
+            api.close()
+
+
+def location_of(path: str | os.PathLike[str]) -> Path | str:
+    """A URL stays text."""
+    return path if isinstance(path, str) and is_url(path) else Path(path).expanduser().resolve()
+
+
+def _refuse_misplaced(options: ApiOptions, place: Path | str, *, is_api: bool) -> None:
+    for option in options:
+        if option not in ApiOptions.__annotations__:
+            raise ConfigError(f"An API has no option {option!r}.{did_you_mean(option, ApiOptions.__annotations__)}")
+        if not is_api:
+            raise ConfigError(f"{option} is an option for an OpenAPI document, which {place} is not.")

@@ -1,0 +1,1 @@
+"""MCP servers as tools. Only `entries` may be imported without the `mcp` extra."""

@@ -1,0 +1,116 @@
+"""Opens the line to one MCP server: a child process, or HTTP."""
+
+import asyncio
+import logging
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from pathlib import Path
+from typing import Any, Self, TextIO
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from agent_reach.catalog.tokens import shorten
+from agent_reach.sources.mcp.entries import Entry, ancestry
+
+log = logging.getLogger("agent_reach.sources")
+
+MAX_EVENT_BYTES = 64 * 2**20
+
+_LINES_KEPT = 3
+_SECONDS_TO_CONNECT = 30.0
+_TETHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py"))]
+
+
+class Line:
+    """One connection. `said` holds the last that was heard beside the protocol, to explain a failure with."""
+
+    def __init__(self, entry: Entry, on_close: Callable[[], object]) -> None:
+        self.said: deque[str] = deque(maxlen=_LINES_KEPT)
+        self._entry = entry
+        self._on_close = on_close
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Any]:
+        async with self._transport() as (reading, writing):
+            yield _Watched(reading, self._on_close), writing
+
+    def _transport(self) -> AbstractAsyncContextManager[Any]:
+        if self._entry.transport == "sse":
+            return sse_client(self._entry.target, dict(self._entry.headers))
+        return self._process() if self._entry.transport == "stdio" else self._http()
+
+    @asynccontextmanager
+    async def _process(self) -> AsyncIterator[Any]:
+        entry = self._entry
+        # On Windows the SDK's job object does the tether's work.
+        command, *args = [*([*_TETHER, str(os.getpid())] if os.name == "posix" else []), entry.target, *entry.args]
+        env = {**entry.env, **ancestry(entry.file)}
+        with self._stderr() as (errlog, reader):
+            try:
+                parameters = StdioServerParameters(command=command, args=args, env=env, cwd=entry.cwd)
+                async with stdio_client(parameters, errlog) as streams:
+                    errlog.close()
+                    yield streams
+            finally:
+                errlog.close()
+                await asyncio.to_thread(reader.join, 0.5)
+
+    @contextmanager
+    def _stderr(self) -> Iterator[tuple[TextIO, threading.Thread]]:
+        ours, theirs = os.pipe()
+        (reader := threading.Thread(target=self._listen, args=(ours,), daemon=True)).start()
+        with open(theirs, "w") as errlog:
+            yield errlog, reader
+
+    def _listen(self, pipe: int) -> None:
+        with open(pipe, encoding="utf-8", errors="replace") as stream:
+            while line := stream.readline(10_000):
+                if line := self._entry.placeholders.masked(line.strip()):
+                    self.said.append(shorten(line, 300))
+                    log.info("%s: %s", self._entry.name, line)
+
+    @asynccontextmanager
+    async def _http(self) -> AsyncIterator[Any]:
+        async def note_refusal(response: httpx2.Response) -> None:
+            if response.is_error and response.request.method == "POST":  # the SDK keeps the status to itself
+                self.said.clear()
+                self.said.append(f"It answered HTTP {response.status_code} {response.reason_phrase}.")
+
+        timeout = httpx2.Timeout(_SECONDS_TO_CONNECT, read=None)  # each call has its own
+        headers, hooks = dict(self._entry.headers), {"response": [note_refusal]}
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks=hooks) as client,
+            streamable_http_client(
+                self._entry.target,
+                http_client=client,
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+
+class _Watched:
+    """A stream that says when it has ended. The SDK tells only those who have a request open."""
+
+    def __init__(self, stream: Any, on_close: Callable[[], object]) -> None:
+        self._stream = stream
+        self._on_close = on_close
+
+    def __aiter__(self) -> Any:
+        return aiter(self._stream)
+
+    async def __aenter__(self) -> Self:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        self._on_close()
+        await self._stream.__aexit__(*raised)

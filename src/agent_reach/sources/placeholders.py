@@ -1,0 +1,48 @@
+"""Fills `${NAME}` in a setting from the environment, and keeps what it filled in out of messages."""
+
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import quote, quote_plus
+
+from agent_reach.errors import DefinitionError
+
+_PLACEHOLDER = re.compile(r"\$\{(?:(env|input):)?([\w./-]+?)(?::-([^}]*))?\}")
+_SHORTEST_SECRET = 6  # to mask "1" or "true" would only garble the text
+
+
+class Placeholders:
+    """`${NAME}`, `${env:NAME}`, `${NAME:-default}`, and `${input:name}`, which is the variable `MCP_INPUT_NAME`.
+
+    `known` holds names that are neither variables nor secrets, such as `workspaceFolder`.
+    """
+
+    def __init__(self, known: Mapping[str, str] | None = None) -> None:
+        self._known = known or {}
+        self._secrets: set[str] = set()
+
+    def fill(self, text: str) -> str:
+        """Raises `DefinitionError`."""
+        return _PLACEHOLDER.sub(self._value, text)
+
+    def keep_secret(self, value: str) -> None:
+        if len(value) >= _SHORTEST_SECRET:
+            self._secrets |= {value, quote(value, safe=""), quote_plus(value)}
+
+    def masked(self, text: str) -> str:
+        for secret in sorted(self._secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
+        return text
+
+    def _value(self, match: re.Match[str]) -> str:
+        kind, name, default = match.groups()
+        if kind is None and name in self._known:
+            return self._known[name]
+        variable = "MCP_INPUT_" + re.sub(r"\W", "_", name).upper() if kind == "input" else name
+        value = os.environ.get(variable)
+        if default is not None and not value:
+            return default
+        if value is None:
+            raise DefinitionError(f"{match[0]} has no value. Set the environment variable {variable}.")
+        self.keep_secret(value)
+        return value

@@ -1,0 +1,48 @@
+"""The definition of each MCP tool that its owner has accepted, and the other one that its server now offers."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import select
+
+from agent_reach.state.database import Database
+from agent_reach.state.tables import pins
+
+
+class Pin(NamedTuple):
+    tool: str
+    accepted: str
+    offered: str | None
+
+
+class Pins:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def compare(self, server: str, listed: Mapping[str, str]) -> dict[str, str]:
+        """Note what a server lists now, pinning what is new. Gives what had been accepted before, by tool.
+
+        A pin outlives its tool, or a server could change one by taking it away for a moment.
+        """
+        with self._database.transaction() as connection:
+            known = {row.tool: row for row in connection.execute(select(pins).filter_by(server=server))}
+            new = [{"server": server, "tool": tool, "accepted": listed[tool]} for tool in listed.keys() - known]
+            if new:
+                connection.execute(pins.insert().values(decided_at=time.time()), new)
+            for tool, row in known.items():
+                offered = None if listed.get(tool) == row.accepted else listed.get(tool)
+                if offered != row.offered:
+                    connection.execute(pins.update().filter_by(tool=tool).values(offered=offered))
+        return {tool: row.accepted for tool, row in known.items()}
+
+    def changed(self) -> list[Pin]:
+        query = select(pins.c.tool, pins.c.accepted, pins.c.offered).where(pins.c.offered.is_not(None))
+        with self._database.transaction(writing=False) as connection:
+            return [Pin(*row) for row in connection.execute(query.order_by(pins.c.tool))]
+
+    def accept(self, pin: Pin, by: str | None) -> bool:
+        """False if the server has offered something else since."""
+        decision = {"accepted": pin.offered, "offered": None, "decided_by": by, "decided_at": time.time()}
+        with self._database.transaction() as connection:
+            return connection.execute(pins.update().filter_by(**pin._asdict()).values(decision)).rowcount == 1
