@@ -1,17 +1,30 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-install test-llama lint
+# The tests start many processes, each of which would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-install test-llama test-real lint
 
 demo: .venv/installed
 	$(BIN)/python examples/shop/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # Builds the package and installs it into new environments. Needs git.
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
+
+# MCP servers, a client and an OpenAPI document from their makers. Needs git, Node.js 20+ and npm.
+test-real: .venv/installed-dev tests/real/.venv/installed
+	$(BIN)/pytest -m real
+
+tests/real/.venv/installed: tests/real/package.json tests/real/requirements.txt
+	npm install --prefix tests/real --no-package-lock --no-audit --no-fund --no-update-notifier --ignore-scripts
+	$(PYTHON) -m venv tests/real/.venv
+	tests/real/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r tests/real/requirements.txt
+	@touch $@
 
 # A real model on llama-server. Needs that on the PATH, or micromamba to install it.
 test-llama: .venv/installed-dev

@@ -85,6 +85,7 @@ class ReachConfig(BaseSettings):
     server_wait: _Wait = 5.0
 
     state: _Place | None = None
+    token: SecretStr | None = None
 
     def __init__(self, **settings: Any) -> None:
         _refuse_unknown(settings, "ReachConfig")

@@ -121,22 +121,16 @@ class Followed:
                 return True
             sifted = self._pins.sift(name, server.tools)
             if sifted.admitted != standing.admitted:
-                clashes = self._catalog.own.replace_all(sifted.admitted, server, yielding=True)
-                for clash in clashes:
-                    log.warning(
-                        "The MCP server %s lists %s, which is another tool's name. It is left out.", name, clash
-                    )
+                for taken in self._catalog.own.replace_all(sifted.admitted, server, yielding=True):
+                    log.warning("%s of the MCP server %s is left out: another tool has that name.", taken, name)
             standing.admitted, standing.held = sifted.admitted, sifted.held
             if server.is_starting:
                 self._deadline = time.monotonic() + self._patience
-            self._tell_of_approvals(
-                name, [self._catalog[tool.name] for tool in sifted.new if tool.name in self._catalog]
-            )
+            self._tell_of_approvals(name, sifted.new)
         return sifted.is_settled
 
-    @staticmethod
-    def _tell_of_approvals(server: str, new: list[Tool]) -> None:
-        if asking := [tool.name for tool in new if tool.risk == "high" and tool.handler and tool.handler.is_foreign]:
+    def _tell_of_approvals(self, server: str, new: list[Tool]) -> None:
+        if asking := [tool.name for tool in new if self._catalog.get(tool.name, tool).risk == "high"]:
             more = f" and {len(asking) - _NAMES_TOLD} more" if len(asking) > _NAMES_TOLD else ""
             log.warning(
                 "Of the %d new tools of the MCP server %s, each call to these will wait for approval: %s%s.\n"

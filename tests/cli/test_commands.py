@@ -87,7 +87,7 @@ def test_chat_can_go_on_with_a_named_conversation(server, encoder):
         (["route", "x", "--top-k", "0"], "router_top_k"),
     ],
 )
-def test_a_mistake_gets_one_line_and_no_traceback(arguments, complaint):
+def test_a_mistake_gets_one_line_and_no_traceback(encoder, arguments, complaint):
     result = run_reach(*arguments)
     assert (result.returncode, result.stderr.count("\n")) == (2, 1)
     assert complaint in result.stderr

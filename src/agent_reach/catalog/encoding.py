@@ -33,6 +33,11 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
+def visible(text: str) -> str:
+    """For a person who is to judge `text`: characters that would not show are spelt out, since a machine reads them."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
 def _plainer(value: Any) -> Any:
     """One step towards JSON."""
     if isinstance(value, bytes | bytearray | memoryview):

@@ -1,6 +1,6 @@
 """The `overrides` setting: options for all the tools of a server, or whose names fit a pattern."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -23,10 +23,18 @@ class Patterns:
             except DefinitionError as error:
                 raise ConfigError(f"Bad setting. overrides: {error}") from None
 
-    def options_for(self, tool: Tool) -> dict[str, Any]:
-        return {name: value for key in self.keys_for(tool) for name, value in self._overrides[key].items()}
+    @property
+    def make_core_tools(self) -> bool:
+        return any("priority" in options for options in self._overrides.values())
 
-    def keys_for(self, tool: Tool) -> list[str]:
+    def unused(self, tools: Iterable[Tool]) -> list[str]:
+        used = {key for tool in tools for key in self._keys_for(tool)}
+        return [key for key in self._overrides if key not in used]
+
+    def options_for(self, tool: Tool) -> dict[str, Any]:
+        return {name: value for key in self._keys_for(tool) for name, value in self._overrides[key].items()}
+
+    def _keys_for(self, tool: Tool) -> list[str]:
         if not self._overrides:
             return []
         source = [tool.handler.source] if tool.handler and tool.handler.source else []

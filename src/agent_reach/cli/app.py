@@ -10,8 +10,10 @@ import typer
 
 from agent_reach.cli.approvals import approvals
 from agent_reach.cli.call import call
+from agent_reach.cli.changes import changes
 from agent_reach.cli.chat import chat
 from agent_reach.cli.evaluate import evaluate
+from agent_reach.cli.gateway import mcp, serve
 from agent_reach.cli.learning import forget, learn, learned
 from agent_reach.cli.lint import lint
 from agent_reach.cli.output import complain
@@ -23,7 +25,7 @@ from agent_reach.errors import ReachError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("eval")(evaluate)
-for command in (route, call, chat, run, tools, approvals, tasks, lint, learn, learned, forget):
+for command in (route, call, chat, run, tools, approvals, changes, tasks, lint, learn, learned, forget, mcp, serve):
     app.command()(command)
 
 
@@ -45,6 +47,8 @@ def _options(
     log = logging.getLogger("agent_reach")
     log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO if verbose else logging.WARNING)
+    if not verbose:  # the SDK logs a traceback for each stray line that a server prints
+        logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
 
 
 def _without_traceback(record: logging.LogRecord) -> bool:

@@ -35,14 +35,17 @@ class Ledger:
         try:
             call_id = await asyncio.shield(claiming)
         except asyncio.CancelledError:  # the claim goes on in its thread, and must not be left standing
-            await asyncio.wait([claiming])
-            if not claiming.exception() and (call_id := claiming.result()):
-                outcome = call.ended(Status.CANCELLED, "The call was cancelled before it ran.")
-                await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome))
+            await asyncio.shield(self._withdraw(call, claiming))  # anyio cancels again at every await
             raise
         except StateError as error:
             raise unrecorded(call, error) from None
         return None if call_id is None else await self._run_claimed(call_id, call)
+
+    async def _withdraw(self, call: Call, claiming: asyncio.Future[str | None]) -> None:
+        await asyncio.wait([claiming])
+        if not claiming.exception() and (call_id := claiming.result()):
+            outcome = call.ended(Status.CANCELLED, "The call was cancelled before it ran.")
+            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome))
 
     async def resolve(self, call_id: str, by: str | None, *, happened: bool) -> None:
         status = Status.OK if happened else Status.FAILED

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from agent_reach.catalog.encoding import visible
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import StateError
 from agent_reach.state.state import State
@@ -95,6 +96,4 @@ def _change(pin: "Pin") -> Change:
 
 
 def _lines(written: str) -> list[str]:
-    """Characters that would not show are spelt out, since a model reads them all the same."""
-    text = json.dumps(json.loads(written), ensure_ascii=False, indent=2)
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text).split("\n")
+    return visible(json.dumps(json.loads(written), ensure_ascii=False, indent=2)).split("\n")

@@ -1,10 +1,11 @@
 """Asks an MCP server for all of its tools."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from mcp import Client
-from mcp.types import Tool
+from mcp.types.methods import validate_server_result
 from pydantic import ValidationError
 
 log = logging.getLogger("agent_reach.sources")
@@ -34,18 +35,22 @@ async def mending_lists(message: Any, call_next: Any) -> Any:
     """The SDK refuses a whole page for one tool that breaks the specification, as many servers' tools do."""
     result = await call_next(message)
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
-        result["tools"] = [mended for tool in result["tools"] if (mended := _mended(tool))]
+        fits = partial(_fits, message.context.protocol_version, result)
+        result["tools"] = list(filter(fits, map(_mended, result["tools"])))
     return result
 
 
-def _mended(tool: Any) -> dict[str, Any] | None:
+def _mended(tool: Any) -> Any:
+    if not isinstance(tool, dict) or not isinstance(schema := tool.get("inputSchema") or {}, dict):
+        return tool
+    used = {key: tool[key] for key in ("name", "title", "description", "annotations") if tool.get(key)}
+    return used | {"inputSchema": {"type": "object"} | schema}
+
+
+def _fits(revision: str, page: dict[str, Any], tool: Any) -> bool:
     try:
-        mended = {key: tool[key] for key in ("name", "title", "description", "annotations") if tool.get(key)}
-        mended["inputSchema"] = {"type": "object"} | (tool.get("inputSchema") or {})
-        Tool.model_validate(mended, strict=True)
-        if mended["inputSchema"]["type"] == "object":
-            return mended
-    except (AttributeError, TypeError, ValidationError):
-        pass
-    log.warning("An MCP server lists a tool that cannot be read, and it is left out: %.200r", tool)
-    return None
+        validate_server_result("tools/list", revision, page | {"tools": [tool]})
+    except ValidationError:
+        log.warning("An MCP server lists a tool that cannot be read, and it is left out: %.200r", tool)
+        return False
+    return True

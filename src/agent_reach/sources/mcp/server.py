@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 import httpx2
 from mcp import Client, MCPError, types
+from mcp.client.session import MessageHandlerFnT
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
@@ -65,6 +66,7 @@ class Server:
         self._life: anyio.CancelScope | None = None
         self._connection: anyio.CancelScope | None = None
         self._back_at = 0.0
+        self._stale = asyncio.Event()
         self._ended = threading.Event()
         self._loop.start(self._keep_up())
 
@@ -107,18 +109,13 @@ class Server:
     async def _connect_once(self) -> str:
         """Returns, with the reason, when the connection is over."""
         self._connection = scope = anyio.CancelScope(deadline=anyio.current_time() + SECONDS_TO_START)
-        line, stale, cause = Line(self.entry, self._hang_up), asyncio.Event(), ""
-
-        async def hear(message: object) -> None:
-            if isinstance(message, types.ToolListChangedNotification):
-                stale.set()
-
+        line, cause = Line(self.entry, self._hang_up), ""
         try:
-            client = _client_for(line, hear)
+            client = _client_for(line, self._hear)
             with scope:
                 async with client, anyio.create_task_group() as group:
-                    await group.start(self._listen, client, stale)
-                    await self._follow(client, stale)
+                    await group.start(self._listen, client)
+                    await self._follow(client)
         except Exception as error:
             log.debug("The connection to %s failed", self.entry.name, exc_info=True)
             cause = self.entry.placeholders.masked(_explain(error))
@@ -126,9 +123,7 @@ class Server:
             self._client = None
         if anyio.current_time() >= scope.deadline:
             cause = f"It did not answer within {SECONDS_TO_START:g} s."
-        return (
-            " ".join(line.said) if line.said and not cause else " ".join([cause, *line.said]).strip() or "It hung up."
-        )
+        return " ".join([cause, *line.said]).strip() or "It hung up."
 
     def _hang_up(self) -> None:
         self._client = None
@@ -142,37 +137,41 @@ class Server:
 
     # Its list
 
-    async def _listen(self, client: Client, stale: asyncio.Event, *, task_status: Any) -> None:
+    async def _hear(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._stale.set()
+
+    async def _listen(self, client: Client, *, task_status: Any) -> None:
         """From the revision of 2026 on, a server tells only its subscribers of a change."""
         abilities, is_first = client.server_capabilities.tools, True
         with suppress(ListenNotSupportedError, MCPError):
             while abilities is not None and abilities.list_changed:
                 with suppress(SubscriptionLost):
                     async with client.listen(tools_list_changed=True) as changes:
-                        task_status.started() if is_first else stale.set()
+                        task_status.started() if is_first else self._stale.set()
                         is_first = False
                         async for _ in changes:
-                            stale.set()
+                            self._stale.set()
                 await anyio.sleep(_SECONDS_UNSETTLED)
         if is_first:
             task_status.started()
         else:  # listing it shows whether the server is still there
-            stale.set()
+            self._stale.set()
 
-    async def _follow(self, client: Client, stale: asyncio.Event) -> None:
+    async def _follow(self, client: Client) -> None:
         assert self._connection is not None
         while True:
-            stale.clear()
+            self._stale.clear()
             self._connection.deadline = anyio.current_time() + SECONDS_TO_START
             listed = await list_all(client, self.entry.name) if client.server_capabilities.tools is not None else []
             self._connection.deadline = float("inf")
             if listed != self._listed:
                 self.tools, self._listed = await in_daemon_thread(partial(self._tools_from, listed)), listed
-            while not stale.is_set() or self._client is None:
+            while not self._stale.is_set() or self._client is None:
                 is_settled = await in_daemon_thread(partial(self._on_tools, self))
                 self._client, self.problem, self.is_starting = client, "", False
                 with anyio.move_on_after(None if is_settled else _SECONDS_UNSETTLED):
-                    await stale.wait()
+                    await self._stale.wait()
             await anyio.sleep(_SECONDS_BETWEEN_LISTS)
 
     def _tools_from(self, listed: list[dict[str, Any]]) -> list[Tool]:
@@ -219,6 +218,9 @@ class Server:
             if is_unsent:
                 raise Fault(f"{name} did not run: its server cannot be reached.", retry=True) from None
             raise Fault(f"{name} gave no answer: connection lost.", "lost") from None
+        except asyncio.CancelledError:  # perhaps a timeout, and a server that cannot list its tools either is restarted
+            self._stale.set()
+            raise
         except MCPError as error:
             raise _refusal(name, error, self.entry.placeholders.masked) from None
         return result.model_dump(by_alias=True, mode="json", exclude_unset=True)
@@ -236,7 +238,7 @@ class Server:
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
-def _client_for(line: Line, hear: Callable[[Any], Any]) -> Client:
+def _client_for(line: Line, hear: MessageHandlerFnT) -> Client:
     return Client(
         line.opened(),
         client_info=types.Implementation(name="agent-reach", version=version("agent-reach-router")),

@@ -50,11 +50,12 @@ class Line:
     async def _process(self) -> AsyncIterator[Any]:
         entry = self._entry
         # On Windows the SDK's job object does the tether's work.
-        command, *args = [*([*_TETHER, str(os.getpid())] if os.name == "posix" else []), entry.target, *entry.args]
+        tether = [*_TETHER, str(os.getpid())] if os.name == "posix" else []
+        words = [*tether, entry.target, *entry.args]
         env = {**entry.env, **ancestry(entry.file)}
         with self._stderr() as (errlog, reader):
             try:
-                parameters = StdioServerParameters(command=command, args=args, env=env, cwd=entry.cwd)
+                parameters = StdioServerParameters(command=words[0], args=words[1:], env=env, cwd=entry.cwd)
                 async with stdio_client(parameters, errlog) as streams:
                     errlog.close()
                     yield streams
@@ -104,13 +105,19 @@ class _Watched:
         self._stream = stream
         self._on_close = on_close
 
-    def __aiter__(self) -> Any:
-        return aiter(self._stream)
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        try:
+            return await anext(self._stream)
+        except StopAsyncIteration:
+            self._on_close()
+            raise
 
     async def __aenter__(self) -> Self:
         await self._stream.__aenter__()
         return self
 
     async def __aexit__(self, *raised: object) -> None:
-        self._on_close()
         await self._stream.__aexit__(*raised)

@@ -1,0 +1,43 @@
+"""`reach changes`."""
+
+import getpass
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from agent_reach.cli.options import AsJson, StateFile, ToolFiles, working
+from agent_reach.cli.output import print_json, say
+from agent_reach.errors import ConfigError
+from agent_reach.guard.pins import Change
+
+_COLOURS = {"+": "green", "-": "red", "@": "dim"}
+
+
+def changes(
+    accept: Annotated[list[str] | None, typer.Option(metavar="ID", help="Accept this change; repeatable.")] = None,
+    tools: ToolFiles = None,
+    state: StateFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how MCP servers have changed their tools, which are held until you accept that."""
+    with working(tools, state=state, needs_tools=False) as agent:
+        held = {change.id: change for change in agent.reach.changes()}
+        for change_id in accept or ():
+            if change_id not in held or not agent.reach.accept(change_id, by=getpass.getuser()):
+                raise ConfigError(f"No change has the id {change_id!r} now. Run reach changes to see what is held.")
+            say(f"{held.pop(change_id).tool} can be used again.", aside=as_json)
+    if as_json:
+        print_json(list(map(asdict, held.values())))
+    elif not accept:
+        _print(list(held.values()))
+
+
+def _print(held: list[Change]) -> None:
+    for change in held:
+        say(change.tool, "bold")
+        for line in change.diff.splitlines():
+            say(line, _COLOURS.get(line[:1], ""))
+        say(f"To accept it, run this command again with --accept {change.id}\n")
+    if not held:
+        say("No tool is held.")

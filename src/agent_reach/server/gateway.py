@@ -1,0 +1,102 @@
+"""An MCP server that shows any catalogue as one short list, which never changes."""
+
+import asyncio
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+
+from agent_reach.catalog.context import Context
+from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.tokens import shorten
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import full_definition
+from agent_reach.guard.relay import unwrapped
+from agent_reach.reach import Reach
+from agent_reach.server import elicitation
+from agent_reach.server.grant import Grant
+from agent_reach.server.results import as_result
+
+Request = ServerRequestContext[Any, Any]
+
+_INSTRUCTIONS = "This server has more tools than it lists. Look for them with find_tools, and use them with call_tool."
+_WORDING = {
+    "find_tools": "Search for tools that are not listed here{sources}. Say in a sentence what is to be done, "
+    "in any language. Use this before you tell the user that you cannot do something.",
+    "call_tool": "Call a tool that find_tools has shown you.",
+    "get_task": "Get the progress or the result of a background task, or of a call that waited for approval.",
+}
+_SOURCE_CHARACTERS = 300
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+
+def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any]:
+    gateway = _Gateway(reach, grant_of)
+    return Server(
+        "agent-reach",
+        version=version("agent-reach-router"),
+        instructions=_INSTRUCTIONS,
+        get_tool_input_schema=lambda _: None,  # or the SDK would list the tools before each call over HTTP
+        on_list_tools=gateway.list_tools,
+        on_call_tool=gateway.call_tool,
+    )
+
+
+class _Gateway:
+    def __init__(self, reach: Reach, grant_of: Callable[[Request], Grant]) -> None:
+        self._reach = reach
+        self._grant_of = grant_of
+
+    async def list_tools(self, request: Request, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        if self._reach._catalog.patterns.make_core_tools:
+            await self._servers_up()
+        return types.ListToolsResult(tools=await asyncio.to_thread(self._listed, self._grant_of(request).context))
+
+    async def call_tool(
+        self, request: Request, params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        reach, grant = self._reach, self._grant_of(request)
+        if params.request_state is not None:
+            return self._result(await elicitation.answered(reach, grant, params))
+        name, arguments = unwrapped(params.name, params.arguments)
+        if name == "find_tools":
+            await self._servers_up()
+        outcome = await reach.acall(name, arguments, context=grant.context)
+        if outcome.status is not Status.NEEDS_APPROVAL:
+            return self._result(outcome)
+        asked = await elicitation.ask(reach, grant, request, outcome)
+        return self._result(asked) if isinstance(asked, Outcome) else asked
+
+    def _result(self, outcome: Outcome) -> types.CallToolResult:
+        return as_result(outcome, self._reach.tools.get(outcome.name))
+
+    def _listed(self, context: Context) -> list[types.Tool]:
+        definitions = self._reach._router.definitions(context)
+        sources = shorten(", ".join(self._sources()), _SOURCE_CHARACTERS)
+        wording = {
+            name: text.format(sources=sources and f", such as those of {sources}") for name, text in _WORDING.items()
+        }
+        return [_described(tool, wording) for tool in [*definitions.view.core, *definitions.built_ins.values()]]
+
+    def _sources(self) -> list[str]:
+        apis = {tool.handler.source for tool in self._reach.tools.values() if tool.handler and tool.handler.source}
+        return sorted(apis.union(self._reach._servers.names))
+
+    async def _servers_up(self) -> None:
+        while self._reach._servers.are_awaited:  # noqa: ASYNC110
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _described(tool: Tool, wording: dict[str, str]) -> types.Tool:
+    shown = full_definition(tool)["function"]
+    hints = types.ToolAnnotations(read_only_hint=True)
+    if tool.has_side_effects:
+        hints = types.ToolAnnotations(destructive_hint=tool.risk == "high", idempotent_hint=tool.idempotent)
+    return types.Tool(
+        name=shown["name"],
+        description=wording.get(tool.name, shown["description"]),
+        input_schema=shown["parameters"],
+        annotations=None if tool.name == "call_tool" else hints,  # it may be anything, which no hint says best
+    )

@@ -1,0 +1,55 @@
+"""An outcome as an MCP result. What another server sent passes through, unless it had to be cut or summarised."""
+
+from typing import Any
+
+from mcp import types
+
+from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.portable import wire_name
+from agent_reach.catalog.registry import BUILT_IN_NAMES
+from agent_reach.catalog.tokens import compact_json
+from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import name_of
+from agent_reach.routing.route import Route
+from agent_reach.sources.mcp.results import read_result
+
+_FOUND = "Call these with call_tool. If none fits, search in other words, or tell the user what you cannot do."
+_ASK_LATER = 'Once the user says that it is decided, call get_task(task_id="{id}") for the result.'
+
+
+def as_result(outcome: Outcome, tool: Tool | None) -> types.CallToolResult:
+    if isinstance(outcome.value, Route):
+        body: dict[str, Any] = {"content": [_text(_found(outcome.value) or outcome.text)]}
+    elif outcome.status is Status.NEEDS_APPROVAL:
+        body = {"content": [_text(f"{outcome.text} {_ASK_LATER.format(id=outcome.id)}")]}
+    elif outcome.raw is None or (tool is not None and tool.summarize):
+        body = {"content": [_text(outcome.text)]}
+    else:
+        body = _passed_through(outcome)
+    ending = {"status": outcome.status.value} | ({"id": outcome.id} if outcome.id else {})
+    is_error = outcome.status not in (Status.OK, Status.STARTED)
+    return types.CallToolResult.model_validate(body | {"isError": is_error, "_meta": {"agent-reach/outcome": ending}})
+
+
+def _passed_through(outcome: Outcome) -> dict[str, Any]:
+    blocks, said = outcome.raw.get("content", []), read_result(outcome.raw).text
+    if outcome.result_id is not None or not outcome.text.startswith(said):
+        unread = [block for block in blocks if "data" in block or "blob" in block.get("resource", ())]
+        return {"content": [_text(outcome.text), *unread]}
+    added = outcome.text.removeprefix(said).strip()
+    structured = {key: value for key, value in outcome.raw.items() if key == "structuredContent"}
+    if isinstance(structured.get("structuredContent", {}), dict):
+        return structured | {"content": [*blocks, _text(added)] if added else blocks}
+    # Older clients take only an object there.
+    return {"content": [_text(outcome.text), *(block for block in blocks if block["type"] != "text")]}
+
+
+def _found(route: Route) -> str:
+    """Whole definitions, since these tools never join the client's list."""
+    core = {wire_name(tool.name) for tool in route.tools if tool.priority == "core"}
+    found = [each["function"] for each in route.schemas() if name_of(each) not in core | BUILT_IN_NAMES]
+    return "\n".join([_FOUND, *map(compact_json, found)]) if found else ""
+
+
+def _text(text: str) -> dict[str, str]:
+    return {"type": "text", "text": text}

@@ -1,0 +1,171 @@
+"""The gateway's answers, through the official client in this process."""
+
+import asyncio
+import json
+
+import pytest
+from mcp import types
+
+from agent_reach import Context, Tool
+from agent_reach.catalog.tokens import compact_json, count_tokens
+from agent_reach.server.gateway import mcp_server
+from agent_reach.server.grant import Grant
+from tests.gateways import MODES, answering, talk, use
+from tests.helpers import SHOP, echo
+from tests.mcp_servers import Scripted, config, tool
+
+OWNER = Grant(Context(), "owner")
+IMAGE = {"type": "image", "mimeType": "image/png", "data": "QUJD"}
+BUILT_IN = ["find_tools", "call_tool", "read_result", "get_task"]
+
+
+@pytest.fixture(params=MODES)
+def ask(request):
+    def ask(reach, conversation, grant=OWNER, **options):
+        return talk(mcp_server(reach, lambda _: grant), conversation, mode=request.param, **options)
+
+    return ask
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def payer(make, paid):
+    return make(Tool("pay", "Pays.", {"properties": {"to": {"type": "string"}}}, lambda to: paid.append(to) or "paid"))
+
+
+def dumped(result):
+    return result.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+
+def status(result):
+    return result.meta["agent-reach/outcome"]["status"]
+
+
+def test_the_list_is_the_core_tools_and_the_built_ins_however_many_there_are(make, ask):
+    core = [echo({}, name="always", priority="core"), echo({}, name="secret", priority="core", scopes=["boss"])]
+    reach = make(*core, *(echo({}, name=f"t{n}") for n in range(600)), config(warehouse=Scripted()))
+    listed = ask(reach, lambda client: client.list_tools()).tools
+    assert [each.name for each in listed] == ["always", *BUILT_IN]
+    assert "those of warehouse" in listed[1].description
+    assert count_tokens(compact_json(list(map(dumped, listed)))) < 600
+
+
+def test_what_is_found_comes_with_its_schema_and_can_be_called(make, ask, encoder):
+    async def conversation(client):
+        found = await client.call_tool("find_tools", {"query": "仓库里还有现货吗"})
+        first = json.loads(found.content[0].text.splitlines()[1])
+        return first, await use(client, first["name"], sku="K2"), await client.call_tool(first["name"], {"sku": "K2"})
+
+    first, relayed, direct = ask(make(SHOP), conversation)
+    assert (first["name"], first["parameters"]["required"]) == ("internal_stock_api", ["sku"])
+    assert (relayed.is_error, relayed.content) == (False, direct.content)
+
+
+def test_call_tool_is_guarded_as_its_target(make, ask):
+    reach = make(echo({"n": {"type": "integer"}}), echo({}, name="secret", scopes=["boss"]))
+
+    async def conversation(client):
+        return [await use(client, "echo", n="x"), await use(client, "secret"), await use(client, "ecco")]
+
+    ended = [(status(result), result.is_error) for result in ask(reach, conversation)]
+    assert ended == [("invalid", True), ("refused", True), ("invalid", True)]
+    assert not ask(reach, lambda client: use(client, "secret"), Grant(Context(scopes=["boss"]), None)).is_error
+
+
+@pytest.mark.parametrize("is_error", [False, True])
+def test_images_structured_content_and_the_error_flag_pass_through(make, ask, is_error):
+    text = {"type": "text", "text": "Bin 9.", "annotations": {"priority": 0.5}}
+    sent = {"content": [IMAGE, text], "structuredContent": {"count": 2}, "isError": is_error}
+    result = dumped(ask(make(config(s=Scripted(result=sent))), lambda client: use(client, "s__a")))
+    assert {key: result[key] for key in sent} == sent
+
+
+def test_a_long_result_is_cut_with_its_images_kept_and_can_be_read_on(make, ask):
+    rows = "\n".join(f"row {n}" for n in range(5000))
+    sent = {"content": [{"type": "text", "text": rows}, IMAGE], "structuredContent": {"result": rows}}
+
+    async def conversation(client):
+        first = await use(client, "s__a")
+        return first, await client.call_tool("read_result", {"result_id": first.content[0].text.split('"')[-2]})
+
+    first, second = ask(make(config(s=Scripted(result=sent))), conversation)
+    assert (dumped(first)["content"][1], first.structured_content) == (IMAGE, None)
+    assert count_tokens(first.content[0].text) <= 2000
+    assert "[Page 2" in second.content[0].text
+
+
+def test_a_summary_and_the_guards_note_reach_the_client(make, ask):
+    closed = {"type": "object", "properties": {}}
+    reach = make(config(s=Scripted(tools=[tool("a", inputSchema=closed)], result={"content": [IMAGE]})))
+    assert "ran without it: 'zebra'" in ask(reach, lambda client: use(client, "s__a", zebra=1)).content[1].text
+    reach.add_overrides("s__a", summarize=lambda value: "short")
+    assert [block.text for block in ask(reach, lambda client: use(client, "s__a")).content] == ["short"]
+
+
+@pytest.mark.parametrize(
+    ("action", "ended", "payments"), [("accept", "ok", 1), ("decline", "refused", 0), ("cancel", "needs_approval", 0)]
+)
+def test_the_clients_user_is_asked_with_the_exact_arguments(payer, paid, ask, action, ended, payments):
+    asked = []
+    result = ask(
+        payer, lambda client: use(client, "pay", to="张\u202e三"), elicitation_callback=answering(action, asked)
+    )
+    assert (status(result), len(paid)) == (ended, payments)
+    assert asked == ['Run pay with these arguments?\n{\n  "to": "张\\u202e三"\n}']
+
+
+@pytest.mark.parametrize(
+    ("grant", "options"),
+    [
+        (OWNER, {}),
+        (Grant(Context(), None), {"elicitation_callback": answering("accept")}),
+        (
+            OWNER,
+            {
+                "elicitation_callback": answering("accept"),
+                "elicitation_capabilities": types.ElicitationCapability(url=types.UrlElicitationCapability()),
+            },
+        ),
+    ],
+)
+def test_where_nobody_can_be_asked_the_call_is_parked_and_its_result_fetched_later(payer, paid, ask, grant, options):
+    waiting = ask(payer, lambda client: use(client, "pay", to="a"), grant, **options)
+    call_id = waiting.meta["agent-reach/outcome"]["id"]
+    assert (waiting.is_error, paid, f'get_task(task_id="{call_id}")' in waiting.content[0].text) == (True, [], True)
+    payer.approve(call_id)
+    assert "paid" in ask(payer, lambda client: client.call_tool("get_task", {"task_id": call_id})).content[0].text
+
+
+def test_an_answer_counts_once_and_only_for_the_callers_own_call(payer, paid):
+    waiting = payer.call("pay", {"to": "a"}, context=Context("u1"))
+    yes = {"input_responses": {"approval": types.ElicitResult(action="accept")}, "request_state": waiting.id}
+    grants = [Grant(Context("u2"), "u2"), Grant(Context("u1"), None), *[Grant(Context("u1"), "u1")] * 2]
+    ended = [
+        status(talk(mcp_server(payer, lambda _, grant=grant: grant), lambda client: client.call_tool("pay", **yes)))
+        for grant in grants
+    ]
+    assert (ended, paid) == (["invalid", "needs_approval", "ok", "ok"], ["a"])
+
+
+def test_a_write_that_the_client_cancels_is_recorded_as_unknown(make, ask):
+    begun = []
+
+    async def create():
+        begun.append(True)
+        await asyncio.sleep(100)
+
+    async def conversation(client):
+        calling = asyncio.create_task(use(client, "create"))
+        while not begun:  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        calling.cancel()
+        while not (records := reach._state.stores.calls.for_a_person()):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        return records[0].status
+
+    reach = make(create)
+    assert ask(reach, lambda client: asyncio.wait_for(conversation(client), 30)) == "unknown"

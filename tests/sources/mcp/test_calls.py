@@ -1,0 +1,91 @@
+import asyncio
+import json
+
+import pytest
+
+from agent_reach.execution import executor
+from tests.mcp_servers import Scripted, config, tool
+
+IMAGE = {"type": "image", "mimeType": "image/png", "data": "QUJD"}
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+@pytest.fixture
+def outcome_of(make):
+    return lambda **script: make(config(s=Scripted(**script))).call("s__a")
+
+
+def test_arguments_are_checked_and_then_sent_whole_from_any_loop(make):
+    schema = {"type": "object", "properties": {"context": {"type": "integer"}, "a-b": {"default": 1}}}
+    server = Scripted(tools=[tool("a", inputSchema=schema)])
+    reach = make(config(s=server))
+    assert reach.call("s__a", {"context": "x"}).status == "invalid"
+    assert json.loads(asyncio.run(reach.acall("s__a", {"context": "7"})).text)["arguments"] == {"context": 7}
+    assert server.events("called") == ["a"]
+
+
+@pytest.mark.parametrize("content", [[text("Bin 9 is locked.")], [IMAGE, text("Bin 9 is locked.")]])
+def test_an_error_result_is_a_failure_whose_text_the_model_reads(outcome_of, content):
+    outcome = outcome_of(result={"isError": True, "content": content})
+    assert (outcome.status, outcome.raw["content"]) == ("failed", content)
+    assert outcome.text.endswith("Bin 9 is locked.")
+
+
+@pytest.mark.parametrize(("code", "status"), [(-32602, "invalid"), (-32603, "failed")])
+def test_a_protocol_error_is_told(outcome_of, code, status):
+    outcome = outcome_of(error={"code": code, "message": "No such aisle."})
+    assert (outcome.status, "No such aisle." in outcome.text) == (status, True)
+
+
+def test_every_block_is_kept_and_the_model_reads_no_base64(outcome_of):
+    content = [
+        IMAGE,
+        IMAGE | {"type": "audio", "mimeType": "audio/wav"},
+        {"type": "resource", "resource": {"uri": "memo://1", "text": "aisle 4"}},
+        {"type": "resource", "resource": {"uri": "memo://2", "mimeType": "application/pdf", "blob": "QUJD"}},
+        {"type": "resource_link", "uri": "memo://3", "name": "plan"},
+    ]
+    outcome = outcome_of(result={"content": content, "structuredContent": {"count": 2, "copy": "QUJD"}})
+    assert outcome.text.splitlines() == [
+        "[image: image/png, 3 bytes]",
+        "[audio: audio/wav, 3 bytes]",
+        "[memo://1]",
+        "aisle 4",
+        "[memo://2: application/pdf, 3 bytes]",
+        "[link to plan: memo://3]",
+        '{"count":2,"copy":"…"}',
+    ]
+    assert (outcome.value["count"], outcome.raw["content"]) == (2, content)
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "read"),
+    [
+        (['{"n": 1}'], {"n": 1}, '{"n": 1}'),
+        (["dry"], {"result": "dry"}, "dry"),
+        (["1", "2"], {"result": [1, 2]}, "1\n2"),
+        (["Found one."], {"n": 1}, 'Found one.\n{"n":1}'),
+        ([], {"result": []}, '{"result":[]}'),
+    ],
+)
+def test_structured_content_is_read_once(outcome_of, texts, structured, read):
+    outcome = outcome_of(result={"content": list(map(text, texts)), "structuredContent": structured})
+    assert (outcome.text, outcome.value) == (read, structured)
+
+
+def test_the_longer_default_timeout_holds_unless_one_is_set(make, monkeypatch):
+    file = config(s=Scripted())
+    assert "within 0.05 s" in make(file, default_timeout=0.05, max_retries=0).call("s__a", {"sleep": 0.3}).text
+    monkeypatch.setattr(executor, "FOREIGN_TIMEOUT", 0.06)
+    assert "within 0.06 s" in make(file, max_retries=0).call("s__a", {"sleep": 0.3}).text
+
+
+def test_an_approval_does_not_carry_over_to_another_server_of_the_same_name(make):
+    tools = [tool("a", annotations=None)]
+    waiting = make(config(s=Scripted("staging", tools=tools)), state="state.db").call("s__a")
+    live = Scripted("live", tools=tools)
+    assert make(config(s=live), state="state.db").approve(waiting.id).status == "refused"
+    assert not live.events("called")

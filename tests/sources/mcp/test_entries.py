@@ -1,0 +1,110 @@
+"""Reading the files that clients write. No server is started."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from agent_reach import DefinitionError
+from agent_reach.sources.files import read_file
+from tests.helpers import write
+
+VS_CODE = """
+{
+  // two of them
+  "inputs": [{"id": "api-key", "type": "promptString"}],
+  "servers": {
+    "shelf": {"type": "stdio", "command": "node", "args": ["${workspaceFolder}/s.js"],
+      "env": {"K": "${input:api-key}"}},
+    /* this one is remote */
+    "site": {"url": "http://127.0.0.1:9/mcp//x", "headers": {"X-Note": "a // b"},},
+  }
+}
+"""
+
+
+def servers(text, name="mcp.json"):
+    file = write(name, text if isinstance(text, str) else json.dumps(text)).absolute()
+    return {entry.name: entry for entry in read_file(file).servers}
+
+
+def one(**entry):
+    return servers({"mcpServers": {"s": entry}})["s"]
+
+
+def test_vs_codes_file_is_read_with_its_comments_and_inputs(monkeypatch):
+    monkeypatch.setenv("MCP_INPUT_API_KEY", "k")
+    shelf, site = servers(VS_CODE, ".vscode/mcp.json").values()
+    assert (shelf.transport, shelf.args, shelf.env, shelf.cwd) == (
+        "stdio",
+        (f"{Path.cwd()}/s.js",),
+        {"K": "k"},
+        Path.cwd(),
+    )
+    assert (site.transport, site.target, site.headers) == ("http", "http://127.0.0.1:9/mcp//x", {"X-Note": "a // b"})
+
+
+def test_a_placeholder_with_no_value_is_named_and_stops_only_its_server(caplog):
+    assert list(servers(VS_CODE)) == ["site"]
+    assert "${input:api-key} has no value. Set the environment variable MCP_INPUT_API_KEY" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda listed: {"mcpServers": listed, "globalShortcut": "x"},
+        lambda listed: {"servers": listed},
+        lambda listed: {"mcp_servers": listed},
+        lambda listed: {"editor.fontSize": 14, "mcp": {"servers": listed}},
+    ],
+)
+def test_each_clients_root_is_known(wrap):
+    assert list(servers(wrap({"a": {"command": "x"}, "off": {"command": "x", "disabled": True}}))) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("written", "filled"),
+    [("${A}", "1"), ("${env:A}", "1"), ("${A:-2}", "1"), ("${NOT_SET:-2}", "2"), ("$A", "$A"), (8080, "8080")],
+)
+def test_placeholders(monkeypatch, written, filled):
+    monkeypatch.setenv("A", "1")
+    assert one(command="x", args=[written]).args == (filled,)
+
+
+def test_an_env_file_is_read_and_env_wins():
+    write(".env", "A=1\nB='two words'\n")
+    assert one(command="x", envFile=".env", env={"A": "3"}).env == {"A": "3", "B": "two words"}
+
+
+def test_arguments_may_stand_in_the_command_unless_it_is_a_path():
+    entry = one(command="npx -y 'a b'", args=["c"])
+    assert (entry.target, entry.args) == ("npx", ("-y", "a b", "c"))
+    write("my tools/run", "")
+    assert one(command="my tools/run").target == "my tools/run"
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ({"comand": "x"}, "Did you mean 'command'"),
+        ({"command": "x", "args": "-y a"}, "args must be a list"),
+        ({"command": "x", "env": ["A=1"]}, "env must be an object"),
+        ({"command": "x", "envFile": "absent"}, "its envFile"),
+        ({"type": "ws", "url": "ws://127.0.0.1"}, "must be stdio, http or sse"),
+        ({"type": "http", "command": "x"}, "url is missing"),
+        ({"url": "localhost:8000"}, "starts with http://"),
+    ],
+)
+def test_a_mistake_names_the_server_and_the_cause(entry, complaint):
+    with pytest.raises(DefinitionError, match=f"server 's': .*{complaint}"):
+        one(**entry)
+
+
+def test_bad_json_is_reported_with_its_line():
+    with pytest.raises(DefinitionError, match="line 3"):
+        servers('{"servers": {\n// a\n"a": {"command" "x"}}}')
+
+
+def test_servers_whose_names_would_meet_are_refused():
+    with pytest.raises(DefinitionError, match="both be called 'shop_eu'"):
+        servers({"mcpServers": {"shop__eu": {"command": "x"}, "shop eu": {"command": "y"}}})
