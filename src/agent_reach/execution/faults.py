@@ -5,12 +5,11 @@ import re
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from time import time
 from typing import Any
 
 from agent_reach.catalog.foreign import Fault
 from agent_reach.catalog.hints import defining_function
+from agent_reach.catalog.retry_after import seconds_asked
 from agent_reach.errors import ReachToolError
 
 # Judged by name, because HTTP and database clients each have a tree of their own and none is imported here.
@@ -54,10 +53,8 @@ def retry_after(error: BaseException) -> float:
     if isinstance(error, Fault):
         return error.wait
     for holder in _holders(error):
-        with suppress(AttributeError, TypeError, ValueError):
-            written = holder.headers.get("Retry-After").strip()
-            is_seconds = re.fullmatch(r"[\d.]+", written)
-            return max(0.0, float(written) if is_seconds else parsedate_to_datetime(written).timestamp() - time())
+        with suppress(AttributeError, TypeError):
+            return seconds_asked(holder.headers.get("Retry-After"))
     return 0.0
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from agent_reach.errors import DefinitionError, pasting_hint
 
 MAX_FILE_BYTES = 64 * 2**20
 _MAX_YAML_VALUES = 5_000_000
+_MAX_YAML_DEPTH = 200
 
 _SPACE = re.compile(r"\s*")
 
@@ -46,13 +48,7 @@ def json_documents(text: str) -> Iterator[tuple[int, Any]]:
 
 def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
     try:
-        loader = _Yaml12Loader(text)
-        while loader.check_node():
-            node = loader.get_node()
-            assert node is not None
-            if _size(node, {}) > _MAX_YAML_VALUES:
-                raise DefinitionError(f"its aliases expand to more than {_MAX_YAML_VALUES:,} values.")
-            yield node.start_mark.line + 1, loader.construct_document(node)
+        yield from _parsed_yaml(text)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
@@ -62,6 +58,24 @@ def yaml_documents(text: str) -> Iterator[tuple[int, Any]]:
         raise DefinitionError(f"line {line}: not valid YAML: it has a control character.{pasting_hint(text)}") from None
     except RecursionError:
         raise DefinitionError("it is nested too deeply, or contains itself.") from None
+
+
+def _parsed_yaml(text: str) -> list[tuple[int, Any]]:
+    """libyaml is several times as fast. The parser in Python says better what is wrong, and takes a little more."""
+    with suppress(yaml.YAMLError, UnicodeError):
+        return list(_documents_of(_FastLoader(text)))
+    return list(_documents_of(_PlainLoader(text)))
+
+
+def _documents_of(loader: Any) -> Iterator[tuple[int, Any]]:
+    while loader.check_node():
+        node = loader.get_node()
+        if _size(node, {}) > _MAX_YAML_VALUES:
+            raise DefinitionError(f"its aliases expand to more than {_MAX_YAML_VALUES:,} values.")
+        try:
+            yield node.start_mark.line + 1, loader.construct_document(node)
+        except (ValueError, LookupError, AttributeError) as error:  # as for `!!int many`
+            raise DefinitionError(f"not valid YAML: a value does not fit its type ({error!s:.100}).") from None
 
 
 def _explain(error: json.JSONDecodeError) -> str:
@@ -96,10 +110,20 @@ def _size(node: yaml.Node, known: dict[int, int]) -> int:
     return known[id(node)]
 
 
-class _Yaml12Loader(yaml.SafeLoader):
+class _Yaml12(yaml.constructor.SafeConstructor, yaml.resolver.Resolver):
     """Reads scalars as JSON would, so `no`, `on`, `012`, `12:30` and dates stay the text that was typed."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+    _depth = 0
+
+    def descend_resolver(self, current_node: object, current_index: object) -> None:
+        """Called on entering each node. The C parser recurses with no limit, and would overflow the stack."""
+        self._depth += 1
+        if self._depth > _MAX_YAML_DEPTH:
+            raise RecursionError
+
+    def ascend_resolver(self) -> None:
+        self._depth -= 1
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -121,4 +145,8 @@ for _tag, _pattern in {
     "float": r"[-+]?(?:(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][-+]?[0-9]+)?|[1-9][eE][-+]?[0-9]{1,2})",
     "merge": "<<",
 }.items():
-    _Yaml12Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+    _Yaml12.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
+
+
+_PlainLoader = type("_PlainLoader", (_Yaml12, yaml.SafeLoader), {})
+_FastLoader = type("_FastLoader", (_Yaml12, yaml.CSafeLoader), {}) if yaml.__with_libyaml__ else _PlainLoader

@@ -1,20 +1,129 @@
+"""Makes a tool of each operation in an OpenAPI document."""
+
+import logging
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from httpx2 import URL
+
 from agent_reach.background import BackgroundLoop
+from agent_reach.catalog.foreign import Foreign
 from agent_reach.catalog.tool import Tool
-from agent_reach.sources.openapi.options import ApiOptions
+from agent_reach.errors import ConfigError, DefinitionError
+from agent_reach.sources.naming import source_name
+from agent_reach.sources.openapi.connection import Connection
+from agent_reach.sources.openapi.credentials import Credentials, check_headers
+from agent_reach.sources.openapi.describing import description_of, names_of, options_of
+from agent_reach.sources.openapi.document import Document, Operation, field
+from agent_reach.sources.openapi.endpoint import Access, Endpoint
+from agent_reach.sources.openapi.fetching import fetch
+from agent_reach.sources.openapi.headers import has_control_character
+from agent_reach.sources.openapi.inputs import InputReader
+from agent_reach.sources.openapi.media import best_of
+from agent_reach.sources.openapi.options import DEFAULT_MAX_RESPONSE_BYTES, ApiOptions, check_api_options
+from agent_reach.sources.openapi.paths import Template
+from agent_reach.sources.openapi.requests import RequestForm
+from agent_reach.sources.openapi.secrecy import Secrets
+from agent_reach.sources.openapi.servers import Servers, given_url, origin_of
+
+log = logging.getLogger("agent_reach.sources")
 
 
 class Api:
-    """`document` is None where `location` is a URL to fetch it from. Raises `DefinitionError`."""
+    """`document` is None where `location` is a URL to fetch it from. Raises `DefinitionError` and `ConfigError`."""
 
     def __init__(
         self, location: Path | str, document: Mapping[str, Any] | None, options: ApiOptions, loop: BackgroundLoop
     ) -> None:
-        self.tools: list[Tool] = []
-        raise NotImplementedError
+        check_api_options(options)
+        check_headers(headers := options.get("headers", {}))
+        source = source_name(options["name"]) if "name" in options else ""
+        secrets = Secrets()
+        described, servers = _opened(location, document, options, secrets, loop)
+        credentials = Credentials(described, options.get("credentials", {}), headers, secrets)
+        self._connection = Connection(loop, secrets, options.get("max_response_bytes", DEFAULT_MAX_RESPONSE_BYTES))
+        access = Access(servers.home, self._connection, credentials, secrets)
+        self.tools = _Workshop(described, servers, access, source).tools()
 
     def close(self) -> None:
         """Blocks until its connections are closed. It is called off the loop."""
+        self._connection.close()
+
+
+def _opened(
+    location: Path | str, root: object, options: ApiOptions, secrets: Secrets, loop: BackgroundLoop
+) -> tuple[Document, Servers]:
+    base_url = given_url(secrets.fill(options["base_url"]), "An API's base_url") if "base_url" in options else None
+    url: URL | None = None
+    if isinstance(location, str):
+        url = given_url(location, "A document's address")
+        is_home = base_url is None or origin_of(base_url) == origin_of(url)
+        root, url = fetch(url, options.get("headers", {}) if is_home else {}, secrets, loop)
+    document = Document(root)
+    servers = Servers(document, url, base_url)
+    # A fetched document can change at any time, so it may not choose who is given the credentials.
+    is_elsewhere = url and servers.home and not base_url and origin_of(servers.home) != origin_of(url)
+    if is_elsewhere and (options.get("credentials") or options.get("headers")):
+        raise ConfigError(
+            f"The document names a server on another host, {servers.home}. "
+            "If your credentials and headers are meant for it, give it as base_url."
+        )
+    return document, servers
+
+
+class _Workshop:
+    """Holds the document while its tools are made. They keep none of it."""
+
+    def __init__(self, document: Document, servers: Servers, access: Access, source: str) -> None:
+        self._document = document
+        self._servers = servers
+        self._access = access
+        self._source = source
+        self._inputs = InputReader(document, access.credentials.is_reserved)
+        self._templates: dict[str, list[Template]] = defaultdict(list)
+        self._left_out: list[str] = []
+
+    def tools(self) -> list[Tool]:
+        operations, tools = list(self._document.operations(self._leave_out)), []
+        if not any("security" in node for node in (self._document.root, *(each.own for each in operations))):
+            self._access.credentials.use_everywhere()
+        for operation, name in zip(operations, names_of(operations, self._source), strict=True):
+            try:
+                tools.append(self._tool(operation, name))
+            except DefinitionError as error:
+                self._leave_out(operation.label, error)
+        if not tools:
+            raise DefinitionError(" ".join(["it has no operation that can be used.", *self._left_out[:3]]))
+        for report in self._left_out:
+            log.warning("%s", report)
+        return tools
+
+    def _leave_out(self, what: str, reason: DefinitionError) -> None:
+        self._left_out.append(f"{what} is left out: {reason}")
+
+    def _tool(self, operation: Operation, name: str) -> Tool:
+        server, credentials = self._servers.of(operation), self._access.credentials
+        neighbours = self._templates[operation.method]
+        neighbours.append(template := Template(operation.path))
+        template.check()
+        if operation.method == "TRACE":
+            raise DefinitionError("TRACE only echoes the request, with its credentials.")
+        inputs, schema = self._inputs.read(operation)
+        accept = self._accepted(operation)
+        form = RequestForm(operation.method, template, neighbours, inputs, accept, credentials.is_reserved)
+        choices = credentials.choices_for(operation)
+        endpoint = Endpoint(self._access, server, form, choices, only_reads=operation.only_reads)
+        handler = Foreign(endpoint.send, source=self._source, place=f"{operation.label} at {server}")
+        return Tool(name, description_of(operation), schema, handler, **options_of(operation))
+
+    def _accepted(self, operation: Operation) -> str:
+        """Nothing else is read of the responses, so a broken one costs no operation."""
+        with suppress(DefinitionError):
+            for status, response in field(operation.own, "responses", dict).items():
+                if str(status).startswith("2") and (types := field(self._document.resolved(response), "content", dict)):
+                    best = str(best_of(types)).strip()
+                    return "*/*" if "*" in best or has_control_character(best) else f"{best}, */*;q=0.5"
+        return "application/json, */*;q=0.5"

@@ -1,0 +1,88 @@
+"""Writes a request's body as JSON, a form, multipart or text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import httpx2
+
+from agent_reach.catalog.schema import Schema, subschemas
+from agent_reach.sources.openapi.document import Node, field
+from agent_reach.sources.openapi.media import FORM, JSON, MULTIPART, essence, is_json
+from agent_reach.sources.openapi.styles import Pair, Parameter, as_text, joined_pairs, json_text
+
+_BYTES = "application/octet-stream"
+_Part = tuple[str, tuple[str | None, bytes, str | None]]
+
+
+@dataclass(frozen=True)
+class Body:
+    """`styles`, `part_types` and `files` are about the fields of a form."""
+
+    media_type: str
+    styles: dict[str, Parameter]
+    part_types: dict[str, str]
+    files: frozenset[str]
+
+    @classmethod
+    def declared(cls, media_type: str, node: Node, fields: dict[str, Schema]) -> Self:
+        encoding = field(node, "encoding", dict)
+        rules = {str(name): field(encoding, name, dict) for name in encoding}
+        styled = {name: rule for name, rule in rules.items() if rule.keys() & {"style", "explode", "allowReserved"}}
+        return cls(
+            media_type,
+            {name: Parameter.declared(name, "query", rule) for name, rule in styled.items()},
+            {name: field(rule, "contentType", str).partition(",")[0].strip() for name, rule in rules.items()},
+            frozenset(name for name, schema in fields.items() if is_file(schema)),
+        )
+
+    def encoded(self, value: Any) -> tuple[str, bytes]:
+        """Its `Content-Type` and its bytes."""
+        if is_json(self.media_type):
+            return self.media_type, json_text(value).encode()
+        if isinstance(value, dict) and essence(self.media_type) == FORM:
+            pairs = [pair for name, held in value.items() for pair in self._pairs(name, held)]
+            return self.media_type, joined_pairs(pairs).encode()
+        if isinstance(value, dict) and essence(self.media_type) == MULTIPART:
+            parts = [part for name, held in value.items() for part in self._parts(name, held)]
+            request = httpx2.Request("POST", "/", files=parts)
+            return request.headers.get("Content-Type", FORM), request.read()  # multipart cannot be empty
+        needs_charset = self.media_type.startswith("text/") and "charset" not in self.media_type
+        return self.media_type + "; charset=utf-8" * needs_charset, as_text(value).encode()
+
+    def _pairs(self, name: str, value: Any) -> list[Pair]:
+        """With no style of its own, a list repeats the field and an object is JSON."""
+        as_json = isinstance(value, dict) or is_json(self.part_types.get(name))
+        return (self.styles.get(name) or Parameter(name, "query", "form", explode=True, as_json=as_json)).pairs(value)
+
+    def _parts(self, name: str, value: Any) -> Iterator[_Part]:
+        declared = "" if "*" in self.part_types.get(name, "") else self.part_types.get(name, "")
+        for item in value if isinstance(value, list) and not is_json(declared) else [value]:
+            if item is None:
+                continue
+            if name in self.files:
+                yield name, (name, as_text(item).encode(), declared or _BYTES)
+            elif is_json(declared) or isinstance(item, dict | list):
+                yield name, (None, json_text(item).encode(), declared or JSON)
+            else:
+                yield name, (None, as_text(item).encode(), declared or None)
+
+
+def is_file(schema: Schema) -> bool:
+    inner = list(subschemas(schema))
+    is_marked = any(part.get("format") == "binary" or "contentMediaType" in part for part in inner)
+    return is_marked and not any(part.keys() & {"properties", "contentEncoding"} for part in inner)
+
+
+def sent_as(media_type: str, schema: Schema) -> str:
+    """A range such as `*/*` cannot be sent."""
+    if "*" not in media_type:
+        return media_type
+    if media_type.startswith("text/"):
+        return "text/plain"
+    return JSON if media_type.startswith(("*", "application/")) and not is_file(schema) else _BYTES
+
+
+def has_structure(media_type: str) -> bool:
+    """Anything else is taken from the model as text."""
+    return is_json(media_type) or essence(media_type) in (FORM, MULTIPART)

@@ -1,0 +1,146 @@
+"""Gathers an operation's parameters and body into one set of arguments, and remembers where each belongs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from agent_reach.catalog.foreign import Fault
+from agent_reach.catalog.schema import Schema
+from agent_reach.errors import DefinitionError
+from agent_reach.sources.openapi.bodies import Body, has_structure, is_file, sent_as
+from agent_reach.sources.openapi.document import Document, Node, Operation, field, prose
+from agent_reach.sources.openapi.flattening import Fields, fields_of
+from agent_reach.sources.openapi.headers import is_header_name
+from agent_reach.sources.openapi.media import best_of
+from agent_reach.sources.openapi.paths import variables_in
+from agent_reach.sources.openapi.schemas import Schemas
+from agent_reach.sources.openapi.styles import STYLES, Parameter
+
+
+class BodyInput(NamedTuple):
+    """The body is the one `argument`, or else is put together from `fields`."""
+
+    body: Body
+    is_required: bool
+    argument: str | None = None
+    fields: tuple[str, ...] = ()
+    needed_fields: tuple[str, ...] = ()
+
+    def encoded(self, arguments: Mapping[str, Any]) -> tuple[str, bytes] | None:
+        if self.argument is not None:
+            value = arguments.get(self.argument)
+            return None if value is None and not self.is_required else self.body.encoded(value)
+        given = {name: arguments[name] for name in self.fields if name in arguments}
+        if given and (missing := [name for name in self.needed_fields if name not in given]):
+            raise Fault(f"Nothing was sent. With {', '.join(given)}, also give {', '.join(missing)}.", "invalid")
+        return self.body.encoded(given) if given or self.is_required else None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """`parameters` are by the names of their arguments."""
+
+    parameters: dict[str, Parameter]
+    body: BodyInput | None
+
+
+class InputReader:
+    """`is_reserved(place, name)` says which parameters are not the model's to give. Raises `DefinitionError`."""
+
+    def __init__(self, document: Document, is_reserved: Callable[[str, str], bool]) -> None:
+        self._document = document
+        self._schemas = Schemas(document)
+        self._is_reserved = is_reserved
+
+    def read(self, operation: Operation) -> tuple[Inputs, Schema]:
+        """With the schema of the tool's arguments."""
+        arguments, parameters = Fields({}, []), dict[str, Parameter]()
+        declared = self._declared(operation)
+        for (place, name), node in declared.items():
+            argument = name if name not in parameters else _unused(f"{name}_{place}", [*parameters, *_names(declared)])
+            parameters[argument] = Parameter.declared(name, place, node)
+            arguments.properties[argument] = self._schema_of(node)
+            arguments.required.extend([argument] * (place == "path" or field(node, "required", bool)))
+        body = self._add_body(self._document.resolved(field(operation.own, "requestBody", dict)), arguments)
+        schema = {"type": "object", "properties": arguments.properties}
+        schema |= {"required": arguments.required} if arguments.required else {}
+        return Inputs(parameters, body), self._schemas.standalone(schema)
+
+    def _declared(self, operation: Operation) -> dict[tuple[str, str], Node]:
+        """Those of the path come first, and so keep their names. The operation's own replace its path's."""
+        variables = variables_in(operation.path)
+        found: dict[tuple[str, str], Node] = {("path", name): {"schema": {"type": "string"}} for name in variables}
+        for written in [*field(operation.shared, "parameters", list), *field(operation.own, "parameters", list)]:
+            node = self._document.resolved(written)
+            place, name = _place_and_name(node)
+            if place == "header":
+                name = next((known for at, known in found if at == place and known.lower() == name.lower()), name)
+            if name in variables if place == "path" else not self._is_reserved(place, name):
+                found[place, name] = node
+        return dict(sorted(found.items(), key=lambda item: list(STYLES).index(item[0][0])))
+
+    def _schema_of(self, parameter: Node) -> Schema:
+        content = field(parameter, "content", dict)
+        holder = field(content, best_of(content), dict) if content else parameter
+        return _described(self._schemas.read(holder.get("schema")), prose(parameter, "description"))
+
+    def _add_body(self, node: Node, arguments: Fields) -> BodyInput | None:
+        if not (content := field(node, "content", dict)):
+            return None
+        media = field(content, offered := best_of(content), dict)
+        schema, is_required = self._schemas.read(media.get("schema")), field(node, "required", bool)
+        media_type = sent_as(str(offered), schema)
+        if not has_structure(media_type):
+            schema = _as_text(schema, media_type)
+        fields = fields_of(schema, self._schemas)
+        shapes = {name: self._behind(held) for name, held in fields.properties.items()} if fields else {}
+        body = Body.declared(media_type, media, shapes)
+        if fields is None or fields.properties.keys() & arguments.properties.keys():
+            name = "body" if "body" not in arguments.properties else _unused("request_body", [*arguments.properties])
+            arguments.properties[name] = _described(schema, prose(node, "description"))
+            arguments.required.extend([name] * is_required)
+            return BodyInput(body, is_required, name)
+        for name, held in fields.properties.items():
+            arguments.properties[name] = _noted(held, is_needed=name in fields.required and not is_required)
+        arguments.required.extend(fields.required * is_required)
+        return BodyInput(body, is_required, None, tuple(fields.properties), tuple(fields.required))
+
+    def _behind(self, schema: Any) -> Any:
+        return self._schemas.target(schema["$ref"]) if isinstance(schema, dict) and "$ref" in schema else schema
+
+
+def _place_and_name(parameter: Node) -> tuple[str, str]:
+    place, name = field(parameter, "in", str), str(parameter.get("name") or "")
+    if not name:
+        raise DefinitionError("a parameter has no name.")
+    if place not in STYLES:
+        raise DefinitionError(f"the parameter {name!r} is in {place!r}, which is none of {', '.join(STYLES)}.")
+    if place == "header" and not is_header_name(name):
+        raise DefinitionError(f"{name!r} cannot be the name of a header.")
+    return place, name
+
+
+def _names(declared: Mapping[tuple[str, str], Node]) -> list[str]:
+    return [name for _, name in declared]
+
+
+def _unused(name: str, taken: list[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _as_text(schema: Schema, media_type: str) -> Schema:
+    return {"description": f"The body, as {media_type}."} | (
+        schema if schema.get("type") == "string" else {"type": "string"}
+    )
+
+
+def _described(schema: Schema, description: str) -> Schema:
+    return schema | {"description": description} if description else schema
+
+
+def _noted(schema: Any, *, is_needed: bool) -> Any:
+    """Says what the schema of a flattened field cannot."""
+    if not isinstance(schema, dict):
+        return schema
+    notes = ["The file's content, as text."] * is_file(schema) + ["Required, unless no body is sent."] * is_needed
+    return _described(schema, " ".join([prose(schema, "description"), *notes]).strip())

@@ -1,0 +1,93 @@
+"""Fills in a path's variables, and refuses values that would lead anywhere but to that path."""
+
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from urllib.parse import quote, unquote
+
+from agent_reach.catalog.foreign import Fault
+from agent_reach.errors import DefinitionError
+from agent_reach.sources.openapi.headers import has_control_character
+
+VARIABLE = re.compile(r"\{([^{}/]+)\}")
+
+_DECODINGS = 4
+
+
+class Template:
+    """A path of the document. Some documents tell operations apart by a fixed `query`, or by a fragment."""
+
+    def __init__(self, written: str) -> None:
+        self.path, _, self.query = written.partition("#")[0].partition("?")
+        self.segments = _segments(self.path)
+        self.fixed_segments = sum("{" not in segment for segment in self.segments)
+
+    def check(self) -> None:
+        if not self.path.startswith("/") or _climbs(self.path) or has_control_character(self.path + self.query):
+            raise DefinitionError("a path must start with '/', and have no '.' or '..' between its slashes.")
+
+    def filled(self, texts: Mapping[str, str], others: Iterable["Template"]) -> str:
+        """`texts` are escaped. `others` are the paths that take the same method. Raises `Fault`."""
+        pieces = VARIABLE.split(self.path)
+        pieces[::2] = [quote(piece, safe="/%:@!$&'()*+,;=") for piece in pieces[::2]]
+        pieces[1::2] = [texts[name] for name in pieces[1::2]]
+        path = "".join(pieces)
+        if _climbs(path):
+            raise _refusal(texts, "'.' and '..' are not allowed in a path")
+        segments = _segments(_decoded(path))
+        if rival := next((other for other in others if other._takes_from(self, segments)), None):
+            raise _refusal(texts, f"that would lead to {rival.path}, which is another operation")
+        return path
+
+    def _takes_from(self, meant: "Template", segments: list[str]) -> bool:
+        """Whether a server would route here. Many decode `%2F` first, and a fixed segment wins over a variable."""
+        if len(segments) != len(self.segments):
+            return False
+        wins = len(segments) != len(meant.segments) or self.fixed_segments > meant.fixed_segments
+        return wins and all(map(_fits, segments, self._fixed_pieces))
+
+    @cached_property
+    def _fixed_pieces(self) -> list[list[str]]:
+        return [VARIABLE.split(segment)[::2] for segment in self.segments]
+
+
+def variables_in(path: str) -> list[str]:
+    return VARIABLE.findall(Template(path).path)
+
+
+def check_value(argument: str, text: str, *, may_be_empty: bool) -> None:
+    """Without its last variable, the path of one item is that of the whole collection."""
+    plain = _decoded(text)
+    if not plain.strip() and not may_be_empty:
+        raise _refusal([argument], "it cannot be empty")
+    if plain.startswith("/") or plain.endswith("/"):
+        raise _refusal([argument], "it cannot start or end with a slash")
+    if has_control_character(plain):
+        raise _refusal([argument], "it cannot hold a control character")
+
+
+def _fits(segment: str, pieces: list[str]) -> bool:
+    """`pieces` are what stands around the variables."""
+    if len(pieces) == 1:
+        return segment == pieces[0]
+    return segment.startswith(pieces[0]) and segment.endswith(pieces[-1]) and all(map(segment.__contains__, pieces))
+
+
+def _climbs(path: str) -> bool:
+    """Java's servers read `..;x` as `..`."""
+    return any(segment.partition(";")[0].strip() in (".", "..") for segment in _segments(_decoded(path)))
+
+
+def _decoded(path: str) -> str:
+    """As it may look behind proxies that each decode it, on a server that takes `\\` for `/`."""
+    for _ in range(_DECODINGS):
+        path = unquote(path)
+    return path.replace("\\", "/")
+
+
+def _segments(path: str) -> list[str]:
+    return list(filter(None, path.split("/")))
+
+
+def _refusal(names: Iterable[str], reason: str) -> Fault:
+    return Fault(f"Nothing was sent. Check {', '.join(map(repr, names))}: {reason}.", "invalid")

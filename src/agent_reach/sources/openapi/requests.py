@@ -1,0 +1,76 @@
+"""Builds the request for one call, from the model's arguments and the owner's credentials."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from httpx2 import URL, InvalidURL
+
+from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.foreign import Fault
+from agent_reach.sources.openapi.connection import Request
+from agent_reach.sources.openapi.credentials import Proof
+from agent_reach.sources.openapi.headers import has_control_character
+from agent_reach.sources.openapi.inputs import Inputs
+from agent_reach.sources.openapi.paths import Template, check_value
+from agent_reach.sources.openapi.styles import Pair, Parameter, joined_pairs
+
+_Given = list[tuple[str, Parameter, Any]]
+
+
+@dataclass(frozen=True)
+class RequestForm:
+    """`neighbours` are the paths that take the same method."""
+
+    method: str
+    template: Template
+    neighbours: Sequence[Template]
+    inputs: Inputs
+    accept: str
+    is_reserved: Callable[[str, str], bool]
+
+    def filled(self, server: URL, arguments: Mapping[str, Any], proof: Proof) -> Request:
+        """Raises `Fault`."""
+        try:
+            url, headers = self._url(server, arguments), self._headers(arguments)
+            body = self.inputs.body.encoded(arguments) if self.inputs.body else None
+        except UnicodeError:
+            raise Fault("Nothing was sent: an argument is not valid Unicode.", "invalid") from None
+        except InvalidURL:
+            raise Fault("Nothing was sent: the arguments make too long a URL.", "invalid") from None
+        headers |= proof.headers | ({"content-type": body[0]} if body else {})
+        if cookies := joined_pairs(self._pairs("cookie", arguments) + proof.cookies, "; "):
+            headers["cookie"] = "; ".join(filter(None, [cookies, headers.get("cookie")]))
+        return Request(self.method, url, headers, body[1] if body else None, proof.query)
+
+    def _url(self, server: URL, arguments: Mapping[str, Any]) -> URL:
+        """Only the server's path and query are replaced, so nothing that is given here can name a host."""
+        texts = {}
+        for argument, parameter, value in self._given("path", arguments):
+            texts[parameter.name] = text = parameter.text(value)
+            check_value(argument, text, may_be_empty=parameter.keeps_reserved and self.method == "GET")
+        prefix, _, fixed = server.raw_path.decode().partition("?")
+        path = prefix.rstrip("/") + self.template.filled(texts, self.neighbours)
+        query = "&".join(filter(None, [fixed, self.template.query, joined_pairs(self._pairs("query", arguments))]))
+        return server.copy_with(raw_path=(f"{path}?{query}" if query else path).encode())
+
+    def _headers(self, arguments: Mapping[str, Any]) -> dict[str, str]:
+        headers = {"accept": self.accept}
+        for argument, parameter, value in self._given("header", arguments):
+            if has_control_character(text := encodable(parameter.text(value)).strip()):
+                raise Fault(f"Nothing was sent. {argument!r} cannot hold a line break or control character.", "invalid")
+            headers |= {} if value is None else {parameter.name.lower(): text}
+        return headers
+
+    def _pairs(self, place: str, arguments: Mapping[str, Any]) -> list[Pair]:
+        """The keys of an exploded object become names, and could pass for a credential's."""
+        pairs = [pair for _, parameter, value in self._given(place, arguments) for pair in parameter.pairs(value)]
+        for name, _ in pairs:
+            if self.is_reserved(place, unquote(name)):
+                raise Fault(f"Nothing was sent. {unquote(name)!r} is not yours to set. Leave it out.", "invalid")
+        return pairs
+
+    def _given(self, place: str, arguments: Mapping[str, Any]) -> _Given:
+        parameters = self.inputs.parameters.items()
+        return [(name, each, arguments.get(name)) for name, each in parameters if each.place == place]

@@ -1,0 +1,188 @@
+"""From a document to tools: names, risk, schemas, and what is left out."""
+
+import json
+
+import pytest
+
+from agent_reach import DefinitionError
+from agent_reach.catalog.wire import full_definition
+from tests.helpers import names, write
+from tests.sources.openapi.writing import TEXT, body, document, fields, one, parameter, ref
+
+YAML = """
+openapi: 3.0.3
+paths:
+  /a:
+    get:
+      parameters: [{name: on, in: query, schema: {type: string, enum: [yes, no]}}]
+      responses:
+        200: {$ref: "#/components/responses/200"}
+components: {responses: {200: {content: {text/csv: {}}}}}
+"""
+
+
+@pytest.fixture
+def taking(load):
+    """A `Reach` whose tool takes a body of this schema."""
+    return lambda schema, version="3.1.0", **schemas: load(
+        one("put", requestBody=body(schema)), version=version, components={"schemas": schemas}
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("getPet", "getPet"),
+        ("list-pets", "list-pets"),
+        ("repos/get-content", "repos_get_content"),
+        ("read_pet_pets__pet_id__get", "read_pet"),
+        ("files__read", "files_read"),
+        (None, "get_pets_by_pet_id"),
+    ],
+)
+def test_names_are_pleasant(load, written, name):
+    paths = one(path="/pets/{pet_id}", operationId=written)
+    assert (list(load(paths).tools), list(load(paths, {"name": "my zoo"}).tools)) == ([name], [f"my_zoo__{name}"])
+
+
+def test_names_are_distinct_whatever_the_order(load):
+    paths = [(path, {"get": {"operationId": "read", "summary": path}}) for path in ("/a", "/b", "/b/")]
+    forward, backward = (
+        {t.name: t.description for t in load(dict(each)).tools.values()} for each in (paths, paths[::-1])
+    )
+    assert (forward, len(forward), forward["read_get_a"]) == (backward, 3, "/a")
+
+
+def test_risk_comes_from_the_method_and_a_name_only_raises_it(load):
+    paths = {"/a": {method: {} for method in ("get", "head", "options", "post", "patch", "put", "delete")}}
+    paths |= {"/b": {"get": {"operationId": "refund"}, "post": {"operationId": "search"}}, "/pay": {"post": {}}}
+    tools = load(paths).tools.values()
+    assert {tool.name for tool in tools if tool.risk == "low"} == {"get_a", "head_a", "options_a", "refund"}
+    assert {tool.name for tool in tools if tool.risk == "high"} == {"delete_a", "post_pay"}
+    assert {tool.name for tool in tools if tool.idempotent} == {"put_a", "delete_a"}
+
+
+def test_the_owner_overrides_risk(load):
+    assert load(one("post"), {"name": "zoo"}, {"overrides": {"zoo": {"risk": "high"}}}).tools["zoo__op"].risk == "high"
+
+
+def test_the_dialect_of_3_0_becomes_json_schema(taking):
+    own = fields(
+        "id",
+        "size",
+        size={"type": "number", "minimum": 0, "exclusiveMinimum": True, "maximum": 9, "exclusiveMaximum": False},
+        mood={"type": "string", "enum": ["calm"], "nullable": True, "example": "calm", "xml": {}},
+        friend={"allOf": [ref("Name")], "nullable": True},
+        nullable={"type": "string", "pattern": "(", "required": True},
+    )
+    reach = taking({"allOf": [ref("Base"), own]}, "3.0.3", Base=fields(id=ref("Id")), Id={"readOnly": True}, Name=TEXT)
+    assert reach.tools["op"].parameters == fields(
+        "size",
+        size={"type": "number", "exclusiveMinimum": 0, "maximum": 9},
+        mood={"type": ["string", "null"], "enum": ["calm", None], "examples": ["calm"]},
+        friend={"anyOf": [{"allOf": [TEXT]}, {"type": "null"}]},
+        nullable=TEXT,
+    )
+
+
+def test_3_1_keeps_what_stands_beside_a_reference(taking):
+    reach = taking(fields(a=ref("Name") | {"maxLength": 2}, b={"const": 1}), Name=TEXT)
+    endings = [reach.call("op", given).status for given in ({"a": "xy", "b": 1}, {"a": "xyz"}, {"a": {}}, {"b": 2})]
+    assert endings == ["ok", "invalid", "invalid", "invalid"]
+
+
+def test_a_recursive_schema_is_checked_at_every_depth(taking):
+    reach = taking(ref("Node"), Node=fields(size={"type": "integer"}, next=ref("Node")))
+    assert reach.call("op", {"next": {"next": {"size": 1}}}).status == "ok"
+    assert "next.next.size" in reach.call("op", {"next": {"next": {"size": "big"}}}).text
+
+
+def test_members_of_a_union_may_inherit_from_it(taking):
+    pet = fields(name=TEXT) | {"oneOf": [ref("Cat"), ref("Dog")]}
+    reach = taking(ref("Pet"), Pet=pet, **{kind: {"allOf": [ref("Pet"), fields(age={})]} for kind in ("Cat", "Dog")})
+    assert reach.call("op", {"body": {"name": "Tom", "age": 2}}).status == "ok"
+
+
+@pytest.mark.parametrize("uses", ["a", "ab"])
+def test_shared_and_chained_schemas_do_not_blow_up(taking, uses):
+    chain = {f"S{n}": fields(**dict.fromkeys(uses, ref(f"S{n + 1}"))) for n in range(3000)}
+    reach = taking(ref("S0"), **chain, S3000=TEXT)
+    assert len(json.dumps(full_definition(reach.tools["op"]))) < 100_000
+    assert reach.call("op", {"a": {"a": {}}}).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("broken", "reason"),
+    [
+        ({"parameters": [{"$ref": "#/nothing"}]}, "leads nowhere"),
+        ({"parameters": [{"$ref": "#/components/loop"}]}, "in a circle"),
+        ({"parameters": [{"$ref": "other.yaml#/a"}]}, "leads out of the document"),
+        ({"parameters": [parameter("a", "body")]}, "none of path"),
+        ({"parameters": [parameter("a", style="matrix")]}, "cannot have the style"),
+        ({"parameters": [parameter("a", schema={"type": "text"})]}, "schema is invalid"),
+        ({"parameters": "none"}, "must be a list"),
+        ({"requestBody": body(ref("U0"))}, "too many to check"),
+    ],
+)
+def test_one_bad_operation_is_reported_and_left_out(load, caplog, broken, reason):
+    unions = {f"U{n}": {"anyOf": [ref(f"U{n + 1}")] * 2} for n in range(40)} | {"U40": TEXT}
+    reach = load(
+        one() | {"/bad": {"post": broken}}, components={"loop": {"$ref": "#/components/loop"}, "schemas": unions}
+    )
+    assert (list(reach.tools), "POST /bad is left out" in caplog.text, reason in caplog.text) == (["op"], True, True)
+
+
+def test_a_remote_reference_is_not_fetched(load, other_host):
+    remote = {"$ref": f"{other_host.url}/a.json"}
+    reach = load(
+        one(responses={"200": remote}) | {"/a": remote, "/b": {"post": {"requestBody": body(fields(a=remote))}}}
+    )
+    assert (list(reach.tools), reach.call("op").status, other_host.seen) == (["op"], "ok", [])
+
+
+@pytest.mark.parametrize("is_served", [False, True])
+def test_yaml_is_read_as_it_was_typed(make, api, is_served):
+    reach = make()
+    if is_served:
+        api.answer(302, location="/docs/api.yaml")
+        api.answer(200, YAML.encode(), content_type="application/octet-stream")
+    reach.load(api.url) if is_served else reach.load(write("api.yml", YAML), base_url=api.url)
+    reach.call("get_a", {"on": "no"})
+    assert (api.seen[-1].target, api.seen[-1].headers["accept"]) == ("/a?on=no", "text/csv, */*;q=0.5")
+
+
+def test_loading_again_replaces_the_tools(make, api):
+    api.answer(200, document(one(), servers=[{"url": "v1"}]))
+    api.answer(200, document({"/new": {"get": {}}}, servers=[{"url": "v2"}]))
+    reach = make(f"{api.url}/api/openapi.json")
+    assert names(reach.load(f"{api.url}/api/openapi.json")) == list(reach.tools) == ["get_new"]
+    assert (reach.call("get_new").status, api.seen[-1].target) == ("ok", "/api/v2/new")
+
+
+@pytest.mark.parametrize(
+    ("status", "content", "complaint"),
+    [
+        (200, {"swagger": "2.0"}, "Swagger 2"),
+        (200, {"openapi": "4.0"}, "only 3.0 and 3.1"),
+        (200, {"openapi": "3.1.0"}, "no operation"),
+        (200, document({"@host/a": {"get": {}}, "/../a": {"get": {}}}), "must start with '/'"),
+        (200, [1], "not an OpenAPI document"),
+        (200, b"<!doctype html>", "web page"),
+        (200, b"a: " + b"[" * 100_000, "nested too deeply"),
+        (200, b"a: !!int many", "does not fit its type"),
+        (404, b"", "HTTP 404"),
+        (None, b"", "no answer"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_document_that_cannot_be_used_says_why(make, api, status, content, complaint):
+    api.answer(status, content)
+    with pytest.raises(DefinitionError, match=complaint):
+        make().load(api.url)
+
+
+def test_a_document_is_not_followed_to_another_host(make, api, other_host):
+    api.answer(302, location=other_host.url)
+    with pytest.raises(DefinitionError, match="another host"):
+        make().load(api.url)
+    assert other_host.seen == []
