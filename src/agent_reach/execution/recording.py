@@ -32,14 +32,16 @@ class Recorder:
         try:
             outcome, late = await self._run(call.with_context(idempotency_key=call.key or call_id))
         finally:
-            await self.finish(call_id, outcome)
+            # If a power cut loses this, the claim still stands and reads as unknown. That is safe, and for a call
+            # that nobody approved or will ask after it is not worth a second wait for the disk.
+            await self.finish(call_id, outcome, synced=call.tool.risk == "high" or call.tool.asynchronous)
         if late is not None and outcome.status is Status.UNKNOWN:
             late.add_done_callback(partial(self._record_late, call_id, call))
         return replace(outcome, id=call_id)
 
-    async def finish(self, call_id: str, outcome: Outcome) -> None:
+    async def finish(self, call_id: str, outcome: Outcome, *, synced: bool = True) -> None:
         try:
-            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome))
+            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome, synced=synced))
         except StateError as error:  # the caller still has to hear how it ended
             log.error("%s (%s) ended as %s, which is not recorded. %s", outcome.name, call_id, outcome.status, error)
 

@@ -12,7 +12,7 @@ import time
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
 
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
@@ -49,6 +49,15 @@ _UNSEEN_SUCCESS = (
     calls.c.late & (calls.c.status == Status.OK) & calls.c.resolved_by.is_(None) & (calls.c.conversation != "")
 )
 
+# Building a statement takes longer than running it, so those of every call are built once.
+_INSERT = calls.insert()
+_MOVE = calls.update().filter_by(id=bindparam("call_id"), status=bindparam("origin"))
+_ANY_TWIN = (
+    select(calls.c.id)
+    .filter_by(user_id=bindparam("user"), conversation=bindparam("conversation"), digest=bindparam("digest"))
+    .limit(1)
+)
+
 
 class Calls:
     """`park`, `begin` and `claim` raise `Stop` while the same call in that conversation is in doubt."""
@@ -75,6 +84,9 @@ class Calls:
         """Claim a call that needs no approval. One that is safe to repeat and was cut short keeps its id."""
         running = self._running(call)
         with self._database.transaction() as connection:
+            user, conversation = call.caller.owner
+            if not connection.scalar(_ANY_TWIN, {"user": user, "conversation": conversation, "digest": call.digest}):
+                return self._insert(connection, call, **running)
             self._refuse_if_in_doubt(connection, call)
             latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
             last = connection.execute(latest.limit(1)).first() if call.tool.idempotent else None
@@ -117,13 +129,12 @@ class Calls:
             )
         return False
 
-    def finish(self, call_id: str, outcome: Outcome, *, late: bool = False) -> bool:
+    def finish(self, call_id: str, outcome: Outcome, *, late: bool = False, synced: bool = True) -> bool:
         """An approved call that was refused a start, as by its rate limit, goes back to waiting."""
         ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id, "late": late}
         origin, value = Status.UNKNOWN if late else Status.STARTED, as_json(outcome.value)
-        with self._database.transaction() as connection:
-            was_parked = select(calls.c.expires_at).filter_by(id=call_id)
-            if outcome.status is Status.REFUSED and connection.scalar(was_parked) is not None:
+        with self._database.transaction(synced=synced) as connection:
+            if outcome.status is Status.REFUSED and connection.scalar(select(calls.c.expires_at).filter_by(id=call_id)):
                 undecided = {"decided_by": None, "decided_at": None, "runner": None}
                 text = _WAITING.format(name=outcome.name, id=call_id)
                 return _move(connection, call_id, origin, status=Status.NEEDS_APPROVAL, text=text, **undecided)
@@ -168,7 +179,7 @@ class Calls:
         }
         what = {"tool": tool.key, "fingerprint": tool.fingerprint, "digest": call.digest}
         row = {"id": call_id, "arguments": json.dumps(call.arguments), "created_at": now}
-        connection.execute(calls.insert(), row | who | what | state)
+        connection.execute(_INSERT, row | who | what | state)
         if self._database.path is None and now > self._pruned_at + 60:
             connection.execute(
                 calls.delete().where(calls.c.status.not_in(_OPEN), calls.c.ended_at < now - SECONDS_IN_MEMORY)
@@ -222,4 +233,4 @@ def _records(connection: Connection, among: ColumnElement[bool]) -> list[Record]
 
 
 def _move(connection: Connection, call_id: str, origin: Status, /, **changes: Any) -> bool:
-    return connection.execute(calls.update().filter_by(id=call_id, status=origin).values(changes)).rowcount == 1
+    return connection.execute(_MOVE, {"call_id": call_id, "origin": origin} | changes).rowcount == 1

@@ -1,6 +1,7 @@
 """Opens the state, in memory or in a SQLite file, and hands out transactions."""
 
 import os
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,13 +27,19 @@ class Database:
         self._pid = os.getpid()
 
     @contextmanager
-    def transaction(self, *, writing: bool = True) -> Iterator[Connection]:
-        """A writing transaction excludes every other writer from its start, so what it reads stays true."""
+    def transaction(self, *, writing: bool = True, synced: bool = True) -> Iterator[Connection]:
+        """A writing transaction excludes every other writer from its start, so what it reads stays true.
+
+        One that is not `synced` does not wait for the disk: it survives a crash of the process, but not a power cut.
+        """
         try:
             with self._lock, self._open().begin() as connection:
-                connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+                sqlite = connection.connection.driver_connection
+                assert sqlite is not None
+                sqlite.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
+                sqlite.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
                 yield connection
-        except (DBAPIError, OSError) as error:
+        except (DBAPIError, sqlite3.Error, OSError) as error:
             cause = getattr(error, "orig", error)
             raise StateError(f"Cannot use the state in {self.path or 'memory'}: {cause}.") from error
 
