@@ -1,6 +1,6 @@
 """Runs every benchmark, and prints the tables of docs/benchmarks.md.
 
-python benchmarks/run.py SETS [--only quality peers speed caching steps]
+python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi]
 """
 
 import argparse
@@ -14,6 +14,8 @@ from pathlib import Path
 from statistics import mean, median
 
 import caching
+import gateway
+import openapi
 import quality
 import steps
 from data import Set, read_sets, recall
@@ -21,7 +23,7 @@ from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
-PARTS = ["quality", "peers", "speed", "caching", "steps"]
+PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi"]
 HERE = Path(__file__).parent
 PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
 TITLES = {
@@ -145,6 +147,10 @@ def main() -> None:
         caching.print_all(list(sets.values()))
     if "steps" in arguments.only:
         steps.print_all(sets[WITH_ARGUMENTS])
+    if "gateway" in arguments.only:
+        gateway.print_all(python_of("fastmcp"))
+    if "openapi" in arguments.only:
+        openapi.print_all(HERE.parent / "tests/real/node_modules")
 
 
 if __name__ == "__main__":

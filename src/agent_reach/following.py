@@ -79,14 +79,18 @@ class Followed:
 
     def wait(self) -> None:
         """Until each server has answered or failed, or patience is at an end."""
-        while self.are_awaited:
+        while self._are_awaited:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         for name, standing in self._servers.items():
             if standing.server.is_starting:
                 log.warning("The MCP server %s is slow to start. Its tools will be added when it is up.", name)
 
+    async def await_all(self) -> None:
+        while self._are_awaited:  # noqa: ASYNC110 - polled, since the callers may be on several loops
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+
     @property
-    def are_awaited(self) -> bool:
+    def _are_awaited(self) -> bool:
         return time.monotonic() < self._deadline and any(each.server.is_starting for each in self._servers.values())
 
     def tools_of(self, file: Path | str) -> list[Tool]:
@@ -94,6 +98,8 @@ class Followed:
 
     async def account_for(self, name: str) -> None:
         """For a name that the catalogue lacks: wait for a server that may bring it. Raises `Stop` if none can."""
+        if not any(name.startswith(joined(source, "")) for source in self._servers):
+            await self.await_all()  # it may be a name on the wire, or a mistake that needs a hint
         for source, standing in self._servers.items():
             if name.startswith(joined(source, "")):
                 await standing.server.started()

@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from agent_reach.catalog.portable import wire_name
 from tests.gateways import MODES, REACH, answering, on_stdio, serving, talk, use
 from tests.helpers import run_reach, wait_until, write
 from tests.mcp_servers import Scripted, config, is_running
@@ -55,6 +56,11 @@ def test_stdout_carries_only_the_protocol_and_no_server_is_left(tools, ending):
         gateway.stdin.close() if ending == "close" else gateway.terminate()
         assert (gateway.wait(60), gateway.stdout.read()) == (0, "")
     assert not any(map(is_running, server.events("pids")[0]))
+
+
+def test_a_name_that_no_server_claims_waits_for_those_that_are_starting():
+    file = config(库存=Scripted())
+    assert run_reach("call", wire_name("库存__a"), "--tools", file).returncode == 0
 
 
 def test_a_parked_call_to_a_server_is_approved_from_the_command_line():

@@ -19,8 +19,9 @@ def mcp(tools: ToolFiles = None, user: User = None, scope: Scopes = None, state:
     with needing_extra("mcp", "reach mcp"):
         from agent_reach.server import stdio
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    with stdio.private_streams() as streams, opened(tools, state=state, wait=False) as reach:
-        reach._loop.run(stdio.serve(reach, Grant(context_of(user, scope), getpass.getuser()), *streams))
+    wire = stdio.Wire()
+    with opened(tools, state=state, wait=False) as reach:
+        reach._loop.run(stdio.serve(reach, Grant(context_of(user, scope), getpass.getuser()), wire))
 
 
 def serve(

@@ -29,7 +29,6 @@ _WORDING = {
     "get_task": "Get the progress or the result of a background task, or of a call that waited for approval.",
 }
 _SOURCE_CHARACTERS = 300
-_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any]:
@@ -51,7 +50,7 @@ class _Gateway:
 
     async def list_tools(self, request: Request, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         if self._reach._catalog.patterns.make_core_tools:
-            await self._servers_up()
+            await self._reach._servers.await_all()
         return types.ListToolsResult(tools=await asyncio.to_thread(self._listed, self._grant_of(request).context))
 
     async def call_tool(
@@ -62,7 +61,7 @@ class _Gateway:
             return self._result(await elicitation.answered(reach, grant, params))
         name, arguments = unwrapped(params.name, params.arguments)
         if name == "find_tools":
-            await self._servers_up()
+            await self._reach._servers.await_all()
         outcome = await reach.acall(name, arguments, context=grant.context)
         if outcome.status is not Status.NEEDS_APPROVAL:
             return self._result(outcome)
@@ -83,10 +82,6 @@ class _Gateway:
     def _sources(self) -> list[str]:
         apis = {tool.handler.source for tool in self._reach.tools.values() if tool.handler and tool.handler.source}
         return sorted(apis.union(self._reach._servers.names))
-
-    async def _servers_up(self) -> None:
-        while self._reach._servers.are_awaited:  # noqa: ASYNC110
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 def _described(tool: Tool, wording: dict[str, str]) -> types.Tool:

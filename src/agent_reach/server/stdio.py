@@ -1,36 +1,71 @@
 """Serves the gateway on the standard streams, which nothing else in the process can then touch."""
 
+import asyncio
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TextIO
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any
 
-import anyio
 from mcp.server.stdio import stdio_server
 
+from agent_reach.background import start_thread
 from agent_reach.reach import Reach
 from agent_reach.server.gateway import mcp_server
 from agent_reach.server.grant import Grant
 
 
-@contextmanager
-def private_streams() -> Iterator[tuple[TextIO, TextIO]]:
-    """For good, stdout leads to stderr and stdin is empty: for `print`, C code and child processes alike.
+class Wire:
+    """Takes stdin and stdout for good. For `print`, C code and child processes they are then empty, and stderr.
 
-    The SDK does the same only while it serves, and a file of tools may print as it loads, or at exit.
+    The SDK does that only while it serves, and a file of tools may print as it loads, or at exit. Its streams
+    also change threads three times for each call.
     """
-    sys.stdout.flush()
-    reading = open(os.dup(0), encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115 - closing would wait for a read
-    with open(os.dup(1), "w", encoding="utf-8", newline="\n") as writing:
+
+    def __init__(self) -> None:
+        sys.stdout.flush()
+        self._input, self._output = os.dup(0), os.dup(1)
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
-        yield reading, writing
+        self._unsent = SimpleQueue[str]()
+        self._sending = start_thread(self._send)
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        loop, lines = asyncio.get_running_loop(), asyncio.Queue[str]()
+
+        def receive() -> None:
+            try:
+                with open(self._input, encoding="utf-8", errors="replace") as stream:
+                    for line in stream:
+                        loop.call_soon_threadsafe(lines.put_nowait, line)
+            finally:
+                loop.call_soon_threadsafe(lines.put_nowait, "")
+
+        start_thread(receive)
+        while line := await lines.get():
+            yield line
+
+    async def write(self, line: str) -> None:
+        self._unsent.put(line)
+
+    async def flush(self) -> None:
+        """Each line is flushed as it is sent."""
+
+    async def aclose(self) -> None:
+        self._unsent.put("")
+        await asyncio.wrap_future(self._sending)
+
+    def _send(self) -> None:
+        with suppress(BrokenPipeError), open(self._output, "w", 1, encoding="utf-8", newline="\n") as stream:
+            while line := self._unsent.get():
+                stream.write(line)
 
 
-async def serve(reach: Reach, grant: Grant, reading: TextIO, writing: TextIO) -> None:
+async def serve(reach: Reach, grant: Grant, wire: Any) -> None:
     """Until the client closes its end."""
     server = mcp_server(reach, lambda _: grant)
-    async with stdio_server(anyio.wrap_file(reading), anyio.wrap_file(writing)) as (requests, answers):
+    async with stdio_server(wire, wire) as (requests, answers):
         await server.run(requests, answers, server.create_initialization_options())
+    await wire.aclose()
