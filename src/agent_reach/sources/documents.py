@@ -94,7 +94,7 @@ def _explain(error: json.JSONDecodeError) -> str:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if fields.setdefault(key, value) != value:
+        if fields.setdefault(key, value) is not value and fields[key] != value:  # NaN differs from itself
             raise ValueError(f"the key {key!r} stands twice in one object.")
     return fields
 

@@ -62,6 +62,11 @@ def test_risk_comes_from_the_method_and_a_name_only_raises_it(load):
     assert {tool.name for tool in tools if tool.idempotent} == {"put_a", "delete_a"}
 
 
+def test_a_description_keeps_the_words_of_its_links(load):
+    reach = load(one(summary="List things", description="See [the guide](https://docs.example/a#b).", deprecated=True))
+    assert reach.tools["op"].description == "List things\n\nDeprecated.\n\nSee the guide."
+
+
 def test_the_owner_overrides_risk(load):
     assert load(one("post"), {"name": "zoo"}, {"overrides": {"zoo": {"risk": "high"}}}).tools["zoo__op"].risk == "high"
 
@@ -120,6 +125,8 @@ def test_shared_and_chained_schemas_do_not_blow_up(taking, uses):
         ({"parameters": [parameter("a", "body")]}, "none of path"),
         ({"parameters": [parameter("a", style="matrix")]}, "cannot have the style"),
         ({"parameters": [parameter("a", schema={"type": "text"})]}, "schema is invalid"),
+        ({"requestBody": body(fields(a={"maximum": float("nan")}))}, "not JSON"),
+        ({"parameters": [parameter("a", description="\ud800")]}, "not valid Unicode"),
         ({"parameters": "none"}, "must be a list"),
         ({"requestBody": body(ref("U0"))}, "too many to check"),
     ],

@@ -95,6 +95,8 @@ class _Workshop:
                 tools.append(self._tool(operation, name))
             except DefinitionError as error:
                 self._leave_out(operation.label, error)
+            except UnicodeError:
+                self._leave_out(operation.label, DefinitionError("it holds text that is not valid Unicode."))
         if not tools:
             raise DefinitionError(" ".join(["it has no operation that can be used.", *self._left_out[:3]]))
         for report in self._left_out:

@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from agent_reach.catalog.schema import MAX_DEPTH, Schema, nests_deeper, rewrite
 from agent_reach.errors import DefinitionError
-from agent_reach.sources.openapi.document import Document
+from agent_reach.sources.openapi.document import Document, prose
 
 ANNOTATIONS = frozenset({"description", "default", "examples", "deprecated"})
 
@@ -47,6 +47,8 @@ def _plain(written: Schema, document: Document) -> Schema:
     _check_structure(schema)
     for mend in (_mend_bounds, _mend_slips, _loosen_one_of):
         mend(schema)
+    if "description" in schema:
+        schema["description"] = prose(written, "description")
     if examples := _short_examples(schema.pop("examples", None) or [written.get("example")]):
         schema["examples"] = examples
     return _or_null(schema) if written.get("nullable") is True else schema

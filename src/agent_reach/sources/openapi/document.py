@@ -13,6 +13,7 @@ Node = Mapping[str, Any]
 METHODS = ("get", "head", "options", "post", "put", "patch", "delete", "trace")
 
 _MAX_HOPS = 32
+_LINK = re.compile(r"\[([^][]+)\]\((?:https?://|[/#])[^()\s]*\)")
 _KINDS = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
 
 
@@ -102,5 +103,5 @@ def field(node: Node, key: str, kind: type[T]) -> T:
 
 
 def prose(node: Node, key: str) -> str:
-    """A summary or description. Nothing depends on it, so a wrong one is no error."""
-    return held.strip() if isinstance(held := node.get(key), str) else ""
+    """A summary or description; a wrong one is no error. A link keeps only its words, as its address costs tokens."""
+    return _LINK.sub(r"\1", held).strip() if isinstance(held := node.get(key), str) else ""

@@ -25,7 +25,8 @@ def fields_of(body: Schema, schemas: Schemas) -> Fields | None:
         parts += [*part.get("allOf", ()), *_choices(part)]
     properties: dict[str, Any] = {}
     for name, held in (field for part in parts for field in part.get("properties", {}).items()):
-        properties[name] = held if properties.get(name, held) == held else {"allOf": [properties[name], held]}
+        is_narrowed = name in properties and properties[name] != held
+        properties[name] = {"allOf": [properties[name], held]} if is_narrowed else held
     required = list(dict.fromkeys(name for part in parts for name in part.get("required", ())))
     is_closed = any(part.get("additionalProperties") is False for part in parts)
     return Fields(properties, required) if (properties or is_closed) and set(required) <= properties.keys() else None
