@@ -17,30 +17,54 @@ _NOT_WORTH_LOOKING = 0.1
 
 
 def as_history(given: str | Iterable[Any]) -> History:
-    """The SDK's own message objects are taken too."""
+    """The SDKs' own message objects are taken too."""
     messages = [given] if isinstance(given, str) else given
-    return [message if isinstance(message, str | Mapping) else message.model_dump() for message in messages]
+    return [message if isinstance(message, str) else _as_mapping(message) for message in messages]
 
 
 def turns_in(history: History) -> list[Turn]:
-    """`history` holds earlier requests as text, or the messages of an OpenAI request."""
+    """`history` holds earlier requests as text, or messages: of Chat Completions, Responses or Anthropic's API."""
     turns = [Turn()]
     for message in history:
-        if isinstance(message, str) or message.get("role") == "user":
+        if isinstance(message, str) or is_request(message):
             turns.append(Turn(text_of(message)))
-        elif message.get("role") == "tool":
+        elif message.get("role") in ("tool", "user") or "output" in message:
             turns[-1].has_long_result |= 'read_result(result_id="' in text_of(message)
         else:
-            turns[-1].used |= dict.fromkeys(call["function"]["name"] for call in message.get("tool_calls") or ())
+            turns[-1].used |= dict.fromkeys(call["name"] for call in _calls_in(message))
     return turns[-EARLIER_TURNS:]
+
+
+def is_request(message: Mapping[str, Any]) -> bool:
+    """Anthropic sends the results of tools in the user's name."""
+    return message.get("role") == "user" and all(part.get("type") != "tool_result" for part in _parts_of(message))
 
 
 def text_of(message: str | Mapping[str, Any]) -> str:
     if isinstance(message, str):
         return message
-    content = message.get("content") or ""
-    text = content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
-    return text + (compact_json(message["tool_calls"]) if message.get("tool_calls") else "")
+    text = " ".join(filter(None, (part.get("text") or text_of(part) for part in _parts_of(message))))
+    calls = [[call["name"], call.get("arguments", call.get("input"))] for call in _calls_in(message)]
+    return text + (compact_json(calls) if calls else "")
+
+
+def _calls_in(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    if message.get("type") == "function_call":
+        return [message]
+    calls = [call["function"] for call in map(_as_mapping, message.get("tool_calls") or ()) if "function" in call]
+    return calls + [part for part in _parts_of(message) if part.get("type") == "tool_use"]
+
+
+def _parts_of(message: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    content = message.get("content") or message.get("output") or []
+    parts = content if isinstance(content, list | tuple) else [content]
+    return [{"text": part} if isinstance(part, str) else _as_mapping(part) for part in parts]
+
+
+def _as_mapping(given: Any) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping) and not hasattr(given, "model_dump"):
+        raise TypeError(f"history holds texts or messages, not {type(given).__name__}.")
+    return given if isinstance(given, Mapping) else dict(given.model_dump())
 
 
 def carry_over(own: Ranking, earlier: list[Turn], view: View, rank: Callable[[str], Ranking]) -> Ranking:

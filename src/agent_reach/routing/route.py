@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
@@ -50,9 +50,12 @@ class Route:
     _cost_of_all: Callable[[], int] = field(repr=False, compare=False)
     _widened: Callable[[list[Tool], frozenset[str]], "Route"] = field(repr=False, compare=False)
 
-    def schemas(self) -> list[dict[str, Any]]:
-        """The `tools` of an OpenAI request."""
-        return deepcopy(self._definitions)
+    def schemas(self, api: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
+        """The `tools` of a request to OpenAI's Chat Completions, or to Anthropic's Messages."""
+        if api not in ("openai", "anthropic"):
+            raise ValueError(f"api must be 'openai' or 'anthropic', not {api!r}.")
+        definitions = deepcopy(self._definitions)
+        return definitions if api == "openai" else [_for_anthropic(**each["function"]) for each in definitions]
 
     @property
     def tokens_saved(self) -> int:
@@ -69,3 +72,7 @@ class Route:
 
 def helpers_for(*, long_result: bool, task: bool) -> frozenset[str]:
     return frozenset(["read_result"] * long_result + ["get_task"] * task)
+
+
+def _for_anthropic(parameters: dict[str, Any], **named: str) -> dict[str, Any]:
+    return {**named, "input_schema": parameters}
