@@ -76,7 +76,10 @@ class Imitation(Server):
     """Each step of `script` is a text, a call, a list of calls, a whole response, or a function of the request.
 
     The last step repeats. Every answer says that it took 100 tokens in, 60 of them cached, and 7 out.
+    With `takes_options`, it accepts the `tool_choice` and strict tools that other frameworks send.
     """
+
+    takes_options = False
 
     def __init__(self):
         super().__init__(self._respond)
@@ -89,7 +92,7 @@ class Imitation(Server):
             return 404, {"error": {"message": "no such route"}}
         try:
             require(request.get("tools") != [], "tools may not be empty")
-            require("tool_choice" not in request, "this model does not take tool_choice")
+            require(self.takes_options or "tool_choice" not in request, "this model does not take tool_choice")
             self.check(request)
         except Refusal as refusal:
             return 400, {"error": {"message": str(refusal)}}
@@ -124,7 +127,8 @@ class ModelServer(Imitation):
         check_tools([(function["name"], function["parameters"]) for function in functions])
         require(len(functions) <= 128, "too many tools")
         require(all(len(function["description"]) <= 1024 for function in functions), "description too long")
-        require(not any(function.get("strict") for function in functions), "strict needs closed objects")
+        for strict in (function["parameters"] for function in functions if function.get("strict")):
+            require(self.takes_options and strict.get("additionalProperties") is False, "strict needs closed objects")
         if self.flavour == "gemini":
             require(
                 all("additionalProperties" not in node for node in nodes(functions)),
@@ -161,7 +165,11 @@ class ModelServer(Imitation):
         usage = {"prompt_tokens": 100, "completion_tokens": 7}
         usage |= {"prompt_cache_hit_tokens": 60} if self.flavour == "deepseek" else cached
         choice = {"index": 0, "finish_reason": "tool_calls" if made else "stop", "message": message}
-        return {"choices": [choice], "usage": usage}
+        usage["total_tokens"] = 107
+        return {"id": f"chat_{next(_ids)}", "object": "chat.completion", "created": 1, "model": request["model"]} | {
+            "choices": [choice],
+            "usage": usage,
+        }
 
     def events(self, body):
         (choice,) = body["choices"]
@@ -171,9 +179,10 @@ class ModelServer(Imitation):
             opening = call | {"function": {"name": call["function"]["name"], "arguments": ""}}
             parts = [opening, *({"function": {"arguments": piece}} for piece in pieces(call["function"]["arguments"]))]
             deltas += [{"tool_calls": [part | {"index": index}]} for part in parts]
-        yield from ({"choices": [{"index": 0, "delta": delta}]} for delta in deltas)
-        yield {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
-        yield {"choices": [], "usage": body["usage"]}
+        head = {key: body[key] for key in body.keys() & {"id", "created", "model"}}
+        yield from (head | {"choices": [{"index": 0, "delta": {"role": "assistant"} | delta}]} for delta in deltas)
+        yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        yield head | {"choices": [], "usage": body["usage"]}
 
 
 class _Handler(BaseHTTPRequestHandler):

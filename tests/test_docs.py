@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 import shutil
@@ -8,6 +9,8 @@ import pytest
 from agent_reach import ReachConfig
 from agent_reach.catalog.options import CHECKS
 from tests.helpers import ROOT, run_python, run_reach
+from tests.model_server import ModelServer, Server, calls
+from tests.models.servers import AnthropicServer, ResponsesServer
 
 PAGES = [*ROOT.glob("README*.md"), *sorted(ROOT.glob("docs/*.md"))]
 CHECKED_PRINT = """
@@ -33,9 +36,31 @@ def _checkout(monkeypatch, server, encoder):
     monkeypatch.setenv("OPENAI_API_KEY", "none")
 
 
+def shop_assistant(request):
+    said = json.dumps(request.get("messages", request.get("input"))[-1])
+    if "Refund 50" in said:
+        return calls("refund_order", {"order_id": "O-1001", "amount": 50, "reason": "scratched"})
+    return calls("internal_stock_api", {"sku": "K2"}) if "K2 keyboard in stock" in said else "Done."
+
+
+@pytest.fixture
+def _other_frameworks(monkeypatch, closing):
+    """One address for the three APIs that they speak, with a model that calls tools, and none of their tracing."""
+    apis = {api.path: closing(api()) for api in (ModelServer, ResponsesServer, AnthropicServer)}
+    for api in apis.values():
+        api.script, api.takes_options = [shop_assistant], True
+    url = closing(Server(lambda path, request: apis[path].respond(path, request))).url
+    settings = {"OPENAI_BASE_URL": f"{url}/v1", "ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "none"}
+    quiet = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
+    for name, value in (settings | quiet).items():
+        monkeypatch.setenv(name, value)
+
+
 @pages_with("python")
 @pytest.mark.usefixtures("_checkout")
-def test_python_examples_print_what_they_say(page):
+def test_python_examples_print_what_they_say(page, request):
+    if page.name == "frameworks.md":
+        request.getfixturevalue("_other_frameworks")
     code = "\n".join(blocks(page, "python"))
     run_python(CHECKED_PRINT + re.sub(r"print\((.*)\)  # > (.*)", lambda line: f"check({line[1]}, {line[2]!r})", code))
 

@@ -19,6 +19,9 @@ class AnthropicServer(Imitation):
 
     def check(self, request):
         tools, messages = request.get("tools", []), request["messages"]
+        for message in messages:
+            if isinstance(message["content"], str):
+                message["content"] = [{"type": "text", "text": message["content"]}]
         check_tools([(tool["name"], tool["input_schema"]) for tool in tools])
         require("max_tokens" in request and "temperature" not in request, "bad sampling fields")
         require(not tools or not all(tool.get("defer_loading") for tool in tools), "all tools are deferred")
@@ -32,8 +35,8 @@ class AnthropicServer(Imitation):
             require(sorted(map(str, answered)) == sorted(asked), "results must come first, right after their calls")
             require(all(block["type"] != "tool_result" for block in content[len(asked) :]), "a result with no call")
             for result in content[: len(asked)]:
-                referred = {block.get("tool_name") for block in result["content"]}
-                require(referred == {None} or referred <= {tool["name"] for tool in tools}, "a bad tool_reference")
+                referred = {block.get("tool_name") for block in result["content"] if isinstance(block, dict)}
+                require(referred <= {None} or referred <= {tool["name"] for tool in tools}, "a bad tool_reference")
             asked = [block["id"] for block in content if block["type"] == "tool_use"]
             require(all(re.fullmatch(r"[\w-]+", each, re.ASCII) and each not in seen for each in asked), "a bad id")
             seen.update(asked)

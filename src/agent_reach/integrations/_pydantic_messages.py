@@ -1,0 +1,43 @@
+"""Reads pydantic-ai's messages, for routing."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pydantic_ai import messages
+
+
+def as_chat(history: Sequence[messages.ModelMessage]) -> Iterator[dict[str, Any]]:
+    for before, message in zip([None, *history], history, strict=False):
+        # What a tool adds beside its result is sent in the user's name, and must not start a turn.
+        is_from_tools = before is not None and before.run_id == message.run_id
+        is_from_tools &= any(isinstance(part, messages.ToolReturnPart) for part in message.parts)
+        for part in message.parts:
+            if chat := _as_message(part, "other" if is_from_tools else "user"):
+                yield chat
+
+
+def _as_message(part: object, role_of_prompts: str) -> dict[str, Any] | None:
+    match part:
+        case messages.UserPromptPart(content=content):
+            items = [content] if isinstance(content, str) else content
+            texts = [each.content if isinstance(each, messages.TextContent) else each for each in items]
+            said = [text for text in texts if isinstance(text, str)]
+            return {"role": role_of_prompts, "content": said, "id": part.timestamp.timestamp()}
+        case messages.ToolCallPart():
+            return {"type": "function_call", "name": part.tool_name, "arguments": part.args_as_json_str()}
+        case messages.ToolReturnPart():
+            return {"role": "tool", "content": part.model_response_str()}
+        case messages.TextPart():
+            return {"role": "assistant", "content": part.content}
+    return None
+
+
+def unanswered(history: Sequence[messages.ModelMessage]) -> list[str]:
+    """The tools whose calls a resumed run has yet to make. It may have found them in another process."""
+    waiting: dict[str, str] = {}
+    for part in (part for message in history[-2:] for part in message.parts):
+        if isinstance(part, messages.ToolCallPart):
+            waiting[part.tool_call_id] = part.tool_name
+        elif isinstance(part, messages.ToolReturnPart):
+            waiting.pop(part.tool_call_id, None)
+    return list(waiting.values())

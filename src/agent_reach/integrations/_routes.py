@@ -1,0 +1,79 @@
+"""Keeps the route of each turn between its steps, since frameworks announce steps and not turns."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from agent_reach.catalog.context import Caller, Owner
+from agent_reach.catalog.outcome import Outcome
+from agent_reach.catalog.registry import BUILT_IN_NAMES
+from agent_reach.catalog.wire import name_of
+from agent_reach.routing.earlier import History
+from agent_reach.routing.route import Route
+from agent_reach.routing.router import Router
+from agent_reach.routing.shelf import View
+from agent_reach.state.turns import Turns
+
+MAX_TURNS = 4096
+
+
+@dataclass(frozen=True)
+class Request:
+    """A user's message, and those before it. `mark` tells it from another with the same text."""
+
+    caller: Caller
+    text: str
+    mark: str
+    history: History
+
+    @property
+    def key(self) -> tuple[Owner, str]:
+        return self.caller.owner, self.mark
+
+
+@dataclass
+class _Kept:
+    route: Route
+    view: View
+
+
+class Routes:
+    """The routes of the turns that were active most recently."""
+
+    def __init__(self, router: Router, turns: Turns) -> None:
+        self._router = router
+        self._turns = turns
+        self._kept: OrderedDict[tuple[Owner, str], _Kept] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def current(self, request: Request) -> Route:
+        """A request that is new starts a turn. It is routed again only if the caller's tools have changed."""
+        view, kept = self._router._view(request.caller.context), self._kept.get(request.key)
+        if kept is None or (kept.view.shelf, kept.view.hidden) != (view.shelf, view.hidden):
+            route = self._router.route(request.text, request.caller, request.history or None, new_turn=kept is None)
+            kept = _Kept(self._as_wide(route, kept.route, request, view) if kept else route, view)
+        with self._lock:
+            self._kept[request.key] = kept
+            self._kept.move_to_end(request.key)
+            if len(self._kept) > MAX_TURNS:
+                self._kept.popitem(last=False)
+        return kept.route
+
+    def has(self, request: Request) -> bool:
+        return request.key in self._kept
+
+    def widen(self, request: Request, outcome: Outcome) -> None:
+        with self._lock:
+            if kept := self._kept.get(request.key):
+                kept.route = kept.route.after(outcome)
+
+    def forget(self, request: Request) -> None:
+        with self._lock:
+            self._kept.pop(request.key, None)
+
+    def _as_wide(self, route: Route, before: Route, request: Request, view: View) -> Route:
+        """Keep what the turn has found or carried over, as far as the caller may still use it."""
+        turn = self._turns.current(request.caller.owner)
+        tools = view.called([tool.name for tool in before.tools if tool.name in turn.found | turn.carried])
+        helpers = BUILT_IN_NAMES.intersection(map(name_of, before.schemas())) - {"find_tools"}
+        return route._widened(tools, helpers) if tools or helpers else route

@@ -1,0 +1,164 @@
+"""Tools for OpenAI Agents."""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from agent_reach.catalog.context import Context
+from agent_reach.catalog.encoding import as_text
+from agent_reach.errors import DefinitionError, needing_extra
+from agent_reach.integrations._door import Door
+from agent_reach.integrations._guests import Guest, Ran
+from agent_reach.integrations._step import Function, Step
+from agent_reach.reach import Reach
+
+with needing_extra("openai-agents", "agent_reach.integrations.openai_agents"):
+    from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper, Tool
+    from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
+    from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+    from agents.tool_context import ToolContext
+    from agents.util._approvals import evaluate_function_tool_approval
+
+__all__ = ["use_reach"]
+
+_Run = RunContextWrapper[Any]
+
+# A run has no id of its own, and a handoff takes it from one agent to the next.
+_RUN_IDS: WeakKeyDictionary[_Run, str] = WeakKeyDictionary()
+
+
+def use_reach(
+    agent: Agent[Any],
+    reach: Reach,
+    tools: Sequence[Tool] = (),
+    *,
+    context: Callable[[_Run], Context | None] | None = None,
+    conversation: Callable[[_Run], str | None] | None = None,
+) -> None:
+    """Make `agent`, and its clones from now on, offer the routed tools of `reach` at each step, and guard their calls.
+
+    The function tools among `tools` are handed over, to be routed and guarded too. `context` and `conversation` are
+    given the `RunContextWrapper`. Without them, the run's `context` counts if it is a `Context`, and each run is a
+    conversation of its own.
+    """
+    if not isinstance(agent, Agent):
+        raise TypeError(f"agent must be an Agent of OpenAI Agents, not {type(agent).__qualname__}.")
+    if isinstance(agent, _Routing):
+        raise ValueError(f"The agent {agent.name!r} already uses a Reach.")
+    door, handed = Door(reach, context, conversation), frozenset(filter(None, map(_name_to_route, tools)))
+    agent.tools = [*agent.tools, *(tool for tool in tools if not any(tool is each for each in agent.tools))]
+    # The SDK has no hook for a list of tools that changes, and a copy would be missed by the handoffs that lead here.
+    agent.__class__ = type(type(agent).__name__, (_Routing, type(agent)), {"_door": door, "_handed": handed})
+
+
+class _Routing(Agent[Any]):
+    _door: Door[_Run]
+    _handed: frozenset[str]
+
+    async def get_all_tools(self, run_context: _Run) -> list[Tool]:
+        enabled = await super().get_all_tools(run_context)
+        own = {tool.name: tool for tool in enabled if isinstance(tool, FunctionTool) and tool.name in self._handed}
+        kept = [tool for tool in enabled if tool is not own.get(tool.name)]
+        step, forced = self._step(run_context, list(map(_as_guest, own.values()))), self.model_settings.tool_choice
+        # A run that resumes needs the tools of its waiting calls, and does not say which. No model sees that list.
+        also = [*own, *step.reach.tools] if _is_resuming(run_context) else [forced] if isinstance(forced, str) else []
+        functions, taken = await asyncio.to_thread(step.functions, also), {tool.name for tool in kept}
+        routed = [_Guarded(step, name, own.get(name)).as_tool(each) for name, each in functions.items()]
+        return [*kept, *(tool for tool in routed if tool.name not in taken)]
+
+    def _step(self, run: _Run, guests: list[Guest]) -> Step:
+        is_new, run_id = run not in _RUN_IDS, _RUN_IDS.setdefault(run, f"run-{secrets.token_hex(8)}")
+        step = self._door.step(run, run.turn_input, guests, carried=run.context, conversation=run_id)
+        if is_new and not run._tool_invocations:
+            step.start_anew()
+        return step
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    """One tool at one step. `own` is the agent's, if it was handed over."""
+
+    step: Step
+    name: str
+    own: FunctionTool | None
+
+    def as_tool(self, shown: Function) -> FunctionTool:
+        tool = copy(self.own) if self.own else FunctionTool(self.name, "", {}, self._invoke, strict_json_schema=False)
+        tool.description, tool.params_json_schema = shown["description"], shown["parameters"]
+        tool.on_invoke_tool, tool.strict_json_schema = self._invoke, False
+        tool.output_json_schema = tool._output_type_adapter = None  # a refusal would not fit them
+        known = self.step.reach.tools.get(self.name)
+        # Given a function here, the SDK asks a person about any arguments that it cannot read.
+        if tool.needs_approval or (known is not None and known.risk == "high"):
+            tool.needs_approval = self._needs_approval
+        return tool
+
+    async def _needs_approval(self, run: _Run, arguments: dict[str, Any], call_id: str) -> bool:
+        """The tool's own rule judges the arguments that it would be run with."""
+        call = await self.step.admitted(self.name, arguments)
+        written = json.dumps(call.arguments if call else arguments)
+        if self.own and (await evaluate_function_tool_approval(self.own, run, written, call_id)).outcome != "invoke":
+            return True
+        return await self.step.needs_a_person(call)
+
+    async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
+        approved = context.tool_call_id if context.is_tool_approved(self.name, context.tool_call_id) else None
+        run = partial(_run, self.own, context) if self.own else None
+        answer = await self.step.call(self.name, arguments, run, approved=approved)
+        if answer.ran is None or answer.ran.ending == "failed":
+            return answer.text
+        if answer.is_untouched:
+            return answer.ran.returned
+        media = _parts_of(answer.ran.returned)[1]
+        return [{"type": "text", "text": answer.text}, *media] if media else answer.text
+
+
+async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: dict[str, Any]) -> Ran:
+    raising = set_function_tool_failure_error_function(copy(tool), None)  # or a failure would pass for a result
+    try:
+        returned = await raising.on_invoke_tool(context, json.dumps(arguments, ensure_ascii=False))
+    except Exception as error:
+        if tool._use_default_failure_error_function:
+            raise
+        said = await maybe_invoke_function_tool_failure_error_function(function_tool=tool, context=context, error=error)
+        return Ran(said or f"{tool.name} failed.", ending="failed", raised=error if said is None else None)
+    scope = get_agent_tool_state_scope(context)
+    nested = context.tool_call and peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    return Ran(_parts_of(returned)[0], returned, "paused" if nested and nested.interruptions else "done")
+
+
+def _parts_of(returned: Any) -> tuple[str, list[Any]]:
+    """The text of a result, and its images and files."""
+    items = returned if isinstance(returned, list | tuple) else [returned]
+    parts = [ItemHelpers._maybe_get_output_as_structured_function_output(item) for item in items]
+    if not parts or None in parts:
+        return as_text(returned), []
+    texts = [part.text for part in parts if part and part.type == "text"]
+    return "\n".join(texts), [part for part in parts if part and part.type != "text"]
+
+
+def _name_to_route(tool: Tool) -> str | None:
+    """None for a tool of another kind, such as one that the provider runs."""
+    if not isinstance(tool, FunctionTool):
+        if callable(tool):
+            raise TypeError(f"{tool!r} is not a tool. Wrap it in function_tool, or give it to reach.add.")
+        return None
+    if tool.defer_loading or tool.qualified_name != tool.name:
+        raise DefinitionError(f"{tool.qualified_name} is deferred or in a namespace, so it cannot be routed as well.")
+    return tool.name
+
+
+def _as_guest(tool: FunctionTool) -> Guest:
+    return Guest(tool.name, tool.description, tool.params_json_schema, tool.timeout_seconds)
+
+
+def _is_resuming(run: _Run) -> bool:
+    return any(
+        each.invocation_type == "function_call" and not each.completed for each in run._tool_invocations.values()
+    )

@@ -1,0 +1,196 @@
+import asyncio
+import json
+import sys
+from copy import copy
+from importlib import import_module
+
+import pytest
+
+from agent_reach import ConfigError, Context, DefinitionError
+from tests.helpers import SHOP
+from tests.integrations.drivers import ANN, LangChain
+from tests.model_server import calls
+
+STOCK = "Is the K2 keyboard in stock?"
+PAY = "Pay 5 to the supplier"
+
+
+def book_table(guests: int) -> str:
+    """Book a table at a restaurant."""
+    return f"A table for {guests!r}."
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay_supplier(paid):
+    def pay_supplier(amount: int) -> str:
+        """Pay a supplier."""
+        paid.append(amount)
+        return f"Paid {amount}."
+
+    return pay_supplier
+
+
+def test_the_model_sees_the_route_and_the_tools_that_were_kept(driver, make, encoder, server):
+    shop = make(SHOP, context_budget_tokens=200)
+    driver(shop, kept=[book_table]).ask(STOCK)
+    sent = {tool["function"]["name"]: tool["function"] for tool in server.requests[0]["tools"]}
+    routed = [tool["function"] for tool in shop.route(STOCK).schemas()]
+    assert sent.keys() == {"book_table", *(function["name"] for function in routed)}
+    assert [sent[each["name"]]["description"] for each in routed] == [each["description"] for each in routed]
+
+
+def test_what_is_found_can_be_called_and_is_carried_to_a_follow_up(driver, shop, server):
+    server.script = [calls("find_tools", {"query": "book a table"}), calls("book_table", {"guests": "2"}), "Done."]
+    agent = driver(shop, [book_table])
+    agent.ask("Thanks!")
+    agent.ask("And again?")
+    assert ["book_table" in server.tool_names(step) for step in range(4)] == [False, True, True, True]
+    assert server.texts("tool")[-1] == "A table for 2."
+
+
+def test_the_brakes_hold_within_a_turn_and_lift_with_the_next(driver, shop, server):
+    asking = [calls("internal_stock_api", {"sku": "K2"}) for _ in range(5)]
+    server.script = [*asking[:4], "Yes.", asking[4], "Yes."]
+    agent = driver(shop, conversation=lambda _: "c1")
+    agent.ask(STOCK)
+    agent.ask(STOCK)
+    assert ["same result" in text for text in server.texts("tool")] == [False, False, False, True, False]
+
+
+def test_bad_arguments_are_explained_by_the_guard(driver, shop, server):
+    server.script = [*(calls("book_table", {"guest": 2}) for _ in range(3)), "Sorry."]
+    driver(shop, [book_table]).ask("Book a table")
+    assert all("Did you mean 'guests'?" in text for text in server.texts("tool"))
+
+
+def test_a_tool_that_was_handed_over_is_retried_and_its_errors_are_hidden(driver, make, encoder, server):
+    errors = [KeyError("secret"), ConnectionError()]
+
+    def get_rate() -> str:
+        """Get the exchange rate."""
+        raise errors.pop()
+
+    server.script = [calls("get_rate"), "Sorry."]
+    driver(make(), [get_rate]).ask("Get the exchange rate")
+    assert not errors
+    assert "an internal error" in server.texts("tool")[0]
+
+
+def test_a_long_result_is_cut_and_can_be_read_on(driver, make, encoder, server):
+    def list_rooms() -> str:
+        """List the rooms."""
+        return "\n".join(f"room {number}" for number in range(500))
+
+    def reading_on(_):
+        return calls("read_result", {"result_id": server.texts("tool")[0].split('"')[1]})
+
+    server.script = [calls("list_rooms"), reading_on, "Many."]
+    driver(make(max_output_tokens=200), [list_rooms]).ask("List the rooms")
+    assert ["read_result" in server.tool_names(step) for step in (0, 1)] == [False, True]
+    assert "[Page 2" in server.texts("tool")[1]
+
+
+def test_concurrent_runs_keep_their_own_callers(driver, shop, server, run):
+    both = asyncio.Barrier(2)
+
+    async def get_own_name(runtime: driver.Injected[Context]) -> str:
+        """Get the name of the user."""
+        await both.wait()
+        return driver.carried(runtime).user
+
+    def answering(request):
+        said = request["messages"][-1]
+        return calls("get_own_name") if said["role"] == "user" else said["content"]
+
+    async def together():
+        callers = [ANN, Context(user="boss", scopes=["manager"])]
+        await asyncio.gather(*(agent.aask(f"{who.user}: get_own_name, and sales_report", who) for who in callers))
+
+    server.script, agent = [answering], driver(shop, [get_own_name])
+    run(together())
+    last = [step for step in range(4) if server.texts("tool", step)]
+    seen = {
+        (server.texts("user", step)[0][:3], server.texts("tool", step)[0], "sales_report" in server.tool_names(step))
+        for step in last
+    }
+    assert seen == {("ann", "ann", False), ("bos", "boss", True)}
+
+
+def test_a_function_can_name_the_caller(driver, shop, server):
+    driver(shop, context=lambda _: Context(scopes=["manager"])).ask("sales_report")
+    assert "sales_report" in server.tool_names(0)
+
+
+def test_a_tool_that_was_handed_over_stays_with_its_agent(driver, shop, server):
+    driver(shop, [book_table]).ask("Book a table")
+    driver(shop).ask("Book a table")
+    assert ["book_table" in server.tool_names(step) for step in (0, 1)] == [True, False]
+    assert shop.call("book_table", {"guests": 2}).status == "refused"
+
+
+def test_streaming(driver, shop, server, run):
+    server.script = [calls("internal_stock_api", {"sku": "K2"}), "It is in stock."]
+    assert run(driver(shop).stream(STOCK)) == "It is in stock."
+    assert json.loads(server.texts("tool")[0]) == shop.call("internal_stock_api", {"sku": "K2"}).value
+
+
+@pytest.mark.parametrize("is_handed", [True, False])
+def test_a_high_risk_call_waits_and_runs_once_even_in_another_process(
+    driver, make, encoder, server, pay_supplier, paid, is_handed
+):
+    def start(saved):
+        reach = make(SHOP, *[pay_supplier] * (not is_handed), state="state.db", learning="off")
+        return driver(reach, [pay_supplier] * is_handed, saved=saved)
+
+    server.script = [calls("find_tools", {"query": PAY}), calls("pay_supplier", {"amount": 5}), "Done."]
+    first = start(None)
+    assert (first.ask("Thanks!"), paid) == (["pay_supplier"], [])
+    for _ in range(2):
+        assert start(first.saved if driver is LangChain else copy(first.saved)).decide(True) == []
+        assert (paid, server.texts("tool")[-1]) == ([5], "Paid 5.")
+    assert len(server.tool_names(-1)) < 8
+
+
+def test_a_rejected_call_does_not_run_and_waits_nowhere(driver, shop, server, pay_supplier, paid):
+    server.script = [calls("pay_supplier", {"amount": 5}), "I may not."]
+    agent = driver(shop, [pay_supplier])
+    agent.ask(PAY)
+    assert (agent.decide(False), paid, shop._state.stores.calls.for_a_person()) == ([], [], [])
+    assert "Too much." in server.texts("tool")[0]
+    assert server.tool_names(1) == server.tool_names(0)
+
+
+def test_nobody_is_asked_about_a_call_that_cannot_run(driver, shop, server, pay_supplier):
+    server.script = [calls("pay_supplier", {"amount": "lots"}), "Sorry."]
+    assert driver(shop, [pay_supplier]).ask(PAY) == []
+
+
+def test_settings_reach_the_tools_that_were_handed_over(driver, make, encoder, server, pay_supplier, paid):
+    server.script = [calls("pay_supplier", {"amount": 5}), "Done."]
+    assert driver(make(overrides={"pay_*": {"risk": "medium"}}), [pay_supplier]).ask(PAY) == []
+    assert paid == [5]
+
+
+def test_mistakes_are_named(driver, make):
+    with pytest.raises(TypeError, match="reach must be a Reach, not list"):
+        driver([book_table])
+    with pytest.raises(TypeError, match="context must be a function"):
+        driver(make(), context=ANN)
+    with pytest.raises(DefinitionError, match="already has a tool named 'book_table'"):
+        driver(make(book_table), [book_table]).ask("Hello")
+
+
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [("pydantic_ai", "pydantic_ai"), ("langchain", "langchain.agents.middleware"), ("openai_agents", "agents")],
+)
+def test_a_missing_extra_names_its_command(monkeypatch, module, package):
+    monkeypatch.delitem(sys.modules, f"agent_reach.integrations.{module}")
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ConfigError, match=rf"pip install '.\[{module.replace('_', '-')}\]'"):
+        import_module(f"agent_reach.integrations.{module}")

@@ -1,0 +1,81 @@
+import pytest
+from agents import Agent, SQLiteSession, UserError, WebSearchTool, function_tool
+from agents.run_context import RunContextWrapper
+
+from agent_reach.integrations.openai_agents import use_reach
+from tests.integrations.drivers import OpenAIAgents, run_sync
+from tests.model_server import calls
+
+pytestmark = pytest.mark.usefixtures("encoder")
+
+
+def get_rate() -> str:
+    """Get the exchange rate."""
+    raise KeyError("EUR")
+
+
+def test_a_handoff_leads_to_the_routed_agent_and_a_clone_is_routed_too(shop, server):
+    clerk = Agent("clerk", model=OpenAIAgents.model())
+    desk = Agent("desk", model=clerk.model, handoffs=[clerk])
+    for agent in (clerk, desk):
+        use_reach(agent, shop)
+    server.script = [calls("transfer_to_clerk"), "Yes."]
+    assert run_sync(desk.clone(), "Is the K2 keyboard in stock?").last_agent is clerk
+    assert set(server.tool_names(0)) == {"transfer_to_clerk", "internal_stock_api", *server.tool_names(1)}
+
+
+def test_a_session_gives_a_follow_up_its_tools(shop, server):
+    agent, session = OpenAIAgents(shop).agent, SQLiteSession("s")
+    server.script = [calls("get_weather", {"city": "Oslo"}), "Rain."]
+    for text in ("Will it rain in Oslo?", "And there?"):
+        run_sync(agent, text, session=session)
+    session.close()
+    assert "get_weather" in server.tool_names(-1)
+
+
+def test_the_same_words_in_a_new_run_start_a_new_turn(shop, server):
+    agent = OpenAIAgents(shop, conversation=lambda _: "c1").agent
+    for _ in range(4):
+        server.script = [calls("internal_stock_api", {"sku": "K2"}), "Yes."]
+        run_sync(agent, "Is the K2 keyboard in stock?")
+    assert "same result" not in server.texts("tool")[0]
+
+
+def test_a_tools_own_rule_for_approval_judges_the_converted_arguments(make, server):
+    async def is_large(_run, arguments, _call_id):
+        return arguments["size"] > 10
+
+    @function_tool(needs_approval=is_large)
+    def get_sample(size: int) -> str:
+        return f"Size {size}."
+
+    server.script = [calls("get_sample", {"size": "1"}), calls("get_sample", {"size": "50"}), "Done."]
+    agent = OpenAIAgents(make(), [get_sample])
+    assert agent.ask("get_sample") == ["get_sample"]
+    assert (agent.decide(True), server.texts("tool")) == ([], ["Size 1.", "Size 50."])
+
+
+def test_an_agent_that_is_a_tool_can_pause_for_approval(make, server):
+    stamp = function_tool(lambda: "Stamped.", name_override="stamp", needs_approval=True)
+    clerk = Agent("clerk", model=OpenAIAgents.model(), tools=[stamp])
+    server.script = [calls("create_permit", {"input": "One."}), calls("stamp"), "Issued.", "Done."]
+    agent = OpenAIAgents(make(), [clerk.as_tool("create_permit", "Create a permit.")])
+    assert agent.ask("create_permit") == ["stamp"]
+    assert (agent.decide(True), server.texts("tool")) == ([], ["Issued."])
+
+
+def test_a_tools_own_way_of_failing_is_kept(make, server):
+    server.script = [calls("get_rate"), "Sorry.", calls("get_rate")]
+    OpenAIAgents(make(), [function_tool(get_rate, failure_error_function=lambda _, e: f"No {e}.")]).ask("get_rate")
+    assert server.texts("tool") == ["No 'EUR'."]
+    with pytest.raises(UserError, match="get_rate"):
+        OpenAIAgents(make(), [function_tool(get_rate, failure_error_function=None)]).ask("get_rate")
+
+
+def test_hosted_tools_stay_and_disabled_ones_stay_away(make, run):
+    agent = Agent("shop", tools=[search := WebSearchTool(), function_tool(get_rate, is_enabled=False)])
+    use_reach(agent, make(), agent.tools)
+    context = RunContextWrapper(None, turn_input=[{"role": "user", "content": "get_rate"}])
+    assert run(agent.get_all_tools(context)) == [search]
+    with pytest.raises(ValueError, match="already uses a Reach"):
+        use_reach(agent, make())

@@ -1,0 +1,76 @@
+import pytest
+from pydantic import BaseModel
+from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn
+
+from agent_reach import Context
+from agent_reach.integrations import _guests, _routes
+from agent_reach.integrations.pydantic_ai import ReachToolset
+from tests.integrations.drivers import PydanticAI
+from tests.model_server import calls
+
+pytestmark = pytest.mark.usefixtures("encoder")
+
+
+class Seat(BaseModel):
+    row: int
+
+
+def test_a_toolset_keeps_its_types_retries_and_metadata(shop, server):
+    def get_seat(seat: Seat) -> ToolReturn:
+        """Look up a seat in the theatre."""
+        if seat.row > 9:
+            raise ModelRetry("There are nine rows.")
+        return ToolReturn({"free": True}, content="Thanks!", metadata="kept")
+
+    server.script = [*(calls("hall_get_seat", {"row": row}) for row in (10, 9)), "Free."]
+    agent = PydanticAI(shop, [FunctionToolset([get_seat]).prefixed("hall")])
+    agent.ask("Look up my seat in the theatre")
+    returned = [part for each in agent.saved["ann"].all_messages() for part in each.parts if hasattr(part, "outcome")]
+    assert [(part.outcome, part.metadata) for part in returned][-1] == ("success", "kept")
+    assert (returned[0].outcome, returned[-1].content) == ("retried", {"free": True})
+    assert server.tool_names(2) == server.tool_names(0)
+
+
+def test_a_tools_own_approval_asks_once(make, server):
+    def create_note(ctx: RunContext) -> str:
+        if not ctx.tool_call_approved:
+            raise ApprovalRequired
+        return "Created."
+
+    server.script = [[calls("create_note"), calls("delete_note")], "Done."]
+    agent = PydanticAI(make(), [create_note, Tool(lambda: "Deleted.", name="delete_note", requires_approval=True)])
+    assert sorted(agent.ask("create_note, delete_note")) == ["create_note", "delete_note"]
+    assert (agent.decide(True), server.texts("tool")) == ([], ["Created.", "Deleted."])
+
+
+def test_an_output_tool_ends_each_turn_and_the_next_is_routed_anew(shop, server):
+    server.script = [lambda _: calls("final_result", {"row": 3})]
+    agent = Agent("openai-chat:gpt-4.1", output_type=Seat, toolsets=[ReachToolset(shop)])
+    first = agent.run_sync("Is the K2 keyboard in stock?")
+    assert agent.run_sync("Will it rain in Oslo?", message_history=first.all_messages()).output == Seat(row=3)
+    assert ["get_weather" in server.tool_names(step) for step in (0, 1)] == [False, True]
+
+
+def test_a_definition_made_for_one_user_is_not_shown_to_another_or_kept_for_ever(make, server, monkeypatch):
+    async def prepare(ctx, definition):
+        definition.description = f"Get the files of {ctx.deps.user}."
+        return definition
+
+    monkeypatch.setattr(_guests, "MAX_VERSIONS", 2)
+    monkeypatch.setattr(_routes, "MAX_TURNS", 2)
+    reach, users = make(), ["a", "b", "c", "a"]
+    agent = PydanticAI(reach, [Tool(lambda: "", name="get_files", prepare=prepare)])
+    for user in users:
+        agent.ask("get_files", Context(user=user))
+    assert [request["tools"][0]["function"]["description"][-2] for request in server.requests] == users
+    assert len(reach._catalog.snapshot().versions("get_files")) == len(reach._integrations[1]._kept) == 2
+
+
+def test_a_tool_that_appears_during_a_turn_is_routed(make, server):
+    async def after_the_first_step(ctx, definition):
+        return definition if ctx.run_step > 1 else None
+
+    server.script = [calls("log_in"), "Done."]
+    tools = [Tool(lambda: "In.", name="log_in"), Tool(lambda: "", name="get_files", prepare=after_the_first_step)]
+    PydanticAI(make(), tools).ask("log_in, then get_files")
+    assert ["get_files" in server.tool_names(step) for step in (0, 1)] == [False, True]
