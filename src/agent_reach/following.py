@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from agent_reach.background import BackgroundLoop
+from agent_reach.catalog.naming import joined
 from agent_reach.catalog.outcome import Status, Stop
 from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.guard.pins import Pins
-from agent_reach.sources.naming import joined
 
 if TYPE_CHECKING:
     from agent_reach.sources.mcp.entries import Entry
@@ -55,6 +55,12 @@ class Followed:
     def names(self) -> list[str]:
         return list(self._servers)
 
+    @property
+    def absent(self) -> list[str]:
+        """Those whose tools are missing, because they have not been up yet."""
+        servers = [standing.server for standing in self._servers.values()]
+        return [each.entry.name for each in servers if not each.tools and (each.is_starting or each.problem)]
+
     def check(self, file: Path | str, entries: Sequence["Entry"]) -> None:
         for entry in entries:
             with needing_extra("mcp", "An MCP server"):
@@ -81,6 +87,9 @@ class Followed:
         """Until each server has answered or failed, or patience is at an end."""
         while self._are_awaited:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+        self.report_slow()
+
+    def report_slow(self) -> None:
         for name, standing in self._servers.items():
             if standing.server.is_starting:
                 log.warning("The MCP server %s is slow to start. Its tools will be added when it is up.", name)

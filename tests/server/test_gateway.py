@@ -7,6 +7,7 @@ import pytest
 from mcp import types
 
 from agent_reach import Context, Tool
+from agent_reach.catalog.foreign import Foreign
 from agent_reach.catalog.tokens import compact_json, count_tokens
 from agent_reach.server.gateway import mcp_server
 from agent_reach.server.grant import Grant
@@ -47,7 +48,8 @@ def status(result):
 
 def test_the_list_is_the_core_tools_and_the_built_ins_however_many_there_are(make, ask):
     core = [echo({}, name="always", priority="core"), echo({}, name="secret", priority="core", scopes=["boss"])]
-    reach = make(*core, *(echo({}, name=f"t{n}") for n in range(600)), config(warehouse=Scripted()))
+    apis = [Tool(f"a{n}", handler=Foreign(print, source=f"仓库的第{n}个服务")) for n in range(100)]
+    reach = make(*core, *(echo({}, name=f"t{n}") for n in range(600)), config(warehouse=Scripted()), *apis)
     listed = ask(reach, lambda client: client.list_tools()).tools
     assert [each.name for each in listed] == ["always", *BUILT_IN]
     assert "those of warehouse" in listed[1].description
@@ -169,3 +171,17 @@ def test_a_write_that_the_client_cancels_is_recorded_as_unknown(make, ask):
 
     reach = make(create)
     assert ask(reach, lambda client: asyncio.wait_for(conversation(client), 30)) == "unknown"
+
+
+def test_get_task_has_the_status_of_its_task(payer, ask):
+    denied = payer.deny(payer.call("pay", {"to": "a"}).id)
+    result = ask(payer, lambda client: client.call_tool("get_task", {"task_id": denied.id}))
+    assert (result.is_error, result.meta["agent-reach/outcome"]) == (True, {"status": "refused", "id": denied.id})
+
+
+def test_a_search_says_which_servers_it_could_not_cover(make, ask):
+    reach = make(config(up=Scripted(), github=Scripted("g", dies=1)), encoder="keywords")
+    assert (
+        "not running: github."
+        in ask(reach, lambda client: client.call_tool("find_tools", {"query": "x"})).content[1].text
+    )

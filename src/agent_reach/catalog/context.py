@@ -25,6 +25,7 @@ class Context:
     idempotency_key: str | None = field(default=None, compare=False, kw_only=True)
     _job: Job | None = field(default=None, compare=False, repr=False, kw_only=True)
     _given_up: Event | None = field(default=None, compare=False, repr=False, kw_only=True)
+    _deadline: float = field(default=0.0, compare=False, repr=False, kw_only=True)  # of a foreign tool's attempt
 
     def __post_init__(self) -> None:
         scopes = [self.scopes] if isinstance(self.scopes, str) else self.scopes

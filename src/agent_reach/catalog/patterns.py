@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from agent_reach.catalog.naming import tidied
 from agent_reach.catalog.options import check_options
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ConfigError, DefinitionError
@@ -15,6 +16,7 @@ class Patterns:
     def __init__(self, overrides: Mapping[str, Mapping[str, Any]]) -> None:
         self._overrides = overrides
         self._patterns = [key for key in overrides if set(key) & set("*?[")]
+        self._by_source = {tidied(key): key for key in overrides if key not in self._patterns}
         for key, options in overrides.items():
             if "version" in options:
                 raise ConfigError(f"Bad setting. overrides: {key!r} cannot change a tool's version.")
@@ -37,6 +39,6 @@ class Patterns:
     def _keys_for(self, tool: Tool) -> list[str]:
         if not self._overrides:
             return []
-        source = [tool.handler.source] if tool.handler and tool.handler.source else []
+        source = self._by_source.get(tool.handler.source) if tool.handler and tool.handler.source else None
         fitting = [pattern for pattern in self._patterns if fnmatchcase(tool.name, pattern)]
-        return [key for key in [*source, *fitting, tool.name, tool.key] if key in self._overrides]
+        return [key for key in [source, *fitting, tool.name, tool.key] if key is not None and key in self._overrides]

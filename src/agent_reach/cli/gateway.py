@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.options import Scopes, StateFile, ToolFiles, User, context_of, opened
+from agent_reach.cli.options import Scopes, StateFile, ToolFiles, User, context_of, opened, warn_of_unused_overrides
 from agent_reach.cli.output import say
 from agent_reach.errors import needing_extra
+from agent_reach.reach import Reach
 from agent_reach.server.grant import Grant
 
 
@@ -21,6 +22,7 @@ def mcp(tools: ToolFiles = None, user: User = None, scope: Scopes = None, state:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     wire = stdio.Wire()
     with opened(tools, state=state, wait=False) as reach:
+        reach._loop.start(_look_over(reach))
         reach._loop.run(stdio.serve(reach, Grant(context_of(user, scope), getpass.getuser()), wire))
 
 
@@ -43,4 +45,11 @@ def serve(
         say(f"MCP is at {address}/mcp", aside=True)
         if not reach.config.token:
             say(f"Send the header Authorization: Bearer {token}\nSet REACH_TOKEN to keep one token.", aside=True)
+        reach._loop.start(_look_over(reach))
         listening.serve(app.application(reach, grants, [host, *(allow_host or ())]), listener, reach._loop)
+
+
+async def _look_over(reach: Reach) -> None:
+    await reach._servers.await_all()
+    reach._servers.report_slow()
+    warn_of_unused_overrides(reach)

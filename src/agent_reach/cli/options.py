@@ -10,9 +10,10 @@ import typer
 
 from agent_reach.agent.agent import Agent
 from agent_reach.catalog.context import Context
+from agent_reach.cli.output import say
 from agent_reach.cli.waiting import wait_for_jobs
 from agent_reach.config import ReachConfig, find_config_file, read_config_file
-from agent_reach.errors import ConfigError
+from agent_reach.errors import ConfigError, did_you_mean
 from agent_reach.loading import location_of
 from agent_reach.reach import Reach
 
@@ -88,3 +89,9 @@ def opened(given: list[str] | None, **options: Any) -> Iterator[Reach]:
     """While it is open, what tools print goes to stderr and cannot spoil the command's output."""
     with working(given, **options) as agent, redirect_stdout(sys.stderr):
         yield agent.reach
+
+
+def warn_of_unused_overrides(reach: Reach) -> None:
+    tools = [tool for family in reach._catalog.snapshot().families.values() for tool in family]
+    for key in reach._catalog.patterns.unused(tools):
+        say(f"The override {key!r} fits no tool.{did_you_mean(key, reach.tools)}", "yellow", aside=True)

@@ -8,9 +8,8 @@ import typer
 from agent_reach.catalog.tokens import TokenCounter, compact_json, count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import first_sentence, full_definition
-from agent_reach.cli.options import AsJson, ToolFiles, opened
+from agent_reach.cli.options import AsJson, ToolFiles, opened, warn_of_unused_overrides
 from agent_reach.cli.output import counted, print_json, print_table, say
-from agent_reach.errors import did_you_mean
 from agent_reach.sources.toolspec.writing import left_out, write_toolspec
 
 
@@ -29,8 +28,7 @@ def tools(
     with opened(tools) as reach:
         count = reach.config.token_counter or count_tokens
         versions = [tool for family in reach._catalog.snapshot().families.values() for tool in family]
-        for key in reach._catalog.patterns.unused(versions):
-            say(f"The override {key!r} fits no tool.{did_you_mean(key, reach.tools)}", "yellow", aside=True)
+        warn_of_unused_overrides(reach)
     if as_json or form is Format.JSON:
         print_json([_data(tool, count) for tool in versions])
     elif form is Format.TOOLSPEC:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import time
 from threading import Event
 from typing import Any, NamedTuple
 
@@ -89,25 +90,29 @@ class Executor:
     async def _attempt(self, call: Call, signature: Signature, attempts: Attempts) -> Any:
         tool = call.tool
         manner = {"is_async": signature.is_async, "interrupt": not tool.has_side_effects}
+        seconds = tool.timeout or (self._config.job_timeout if call.job else self._default_timeout(tool))
+        if _is_foreign(tool):
+            call = call.with_context(_deadline=time.monotonic() + seconds)
         if call.job is not None and not tool.inline:
             given_up = Event()
             work = signature.bind(call.arguments, call.with_context(_given_up=given_up).caller)
-            return await attempts.run_job(work, tool.timeout or self._config.job_timeout, call.job, given_up, **manner)
+            return await attempts.run_job(work, seconds, call.job, given_up, **manner)
         work = signature.bind(call.arguments, call.caller)  # anew each time, since a tool may change its arguments
-        if tool.inline:
-            return await run_inline(work)
-        return await attempts.run(work, tool.timeout or self._default_timeout(tool), **manner)
+        return await (run_inline(work) if tool.inline else attempts.run(work, seconds, **manner))
 
     def _default_timeout(self, tool: Tool) -> float:
-        is_foreign = tool.handler is not None and tool.handler.is_foreign
         is_set = "default_timeout" in self._config.model_fields_set
-        return FOREIGN_TIMEOUT if is_foreign and not is_set else self._config.default_timeout
+        return FOREIGN_TIMEOUT if _is_foreign(tool) and not is_set else self._config.default_timeout
 
     def _health_of(self, tool: Tool) -> _Health:
         if tool.key not in self._health:
             breaker = Breaker(tool.key, self._config.breaker_failures, self._config.breaker_cooldown)
             self._health.setdefault(tool.key, _Health(breaker, Attempts(), Rate()))
         return self._health[tool.key]
+
+
+def _is_foreign(tool: Tool) -> bool:
+    return tool.handler is not None and tool.handler.is_foreign
 
 
 def _log_failure(tool: Tool, ending: Ending, error: Exception) -> None:

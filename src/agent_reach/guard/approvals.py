@@ -21,6 +21,7 @@ log = logging.getLogger("agent_reach.guard")
 
 _MAX_LIVE_CONTEXTS = 10_000
 _SECONDS_BETWEEN_LOOKS = 0.02
+_CHANGED = "{name} has changed since this call was made, or is set up differently here. Make the call again."
 _STILL_WAITING = "{name} cannot run now: {reason}. The call goes on waiting."
 
 
@@ -104,7 +105,7 @@ class Approvals:
         caller = self._live.get(record.id, record.caller)
         tool = await self._guard.find(record.tool, caller.context)
         if tool.fingerprint != record.fingerprint:
-            raise Stop(Status.REFUSED, f"{tool.name} has changed since this call was made. Make the call again.")
+            raise Stop(Status.REFUSED, _CHANGED.format(name=tool.name))
         if reason := self._obstacle(tool):
             raise Stop(Status.REFUSED, _STILL_WAITING.format(name=tool.name, reason=reason))
         call = await self._guard.check(tool, record.arguments, caller)

@@ -10,7 +10,7 @@ from mcp.server import Server, ServerRequestContext
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.outcome import Outcome, Status
-from agent_reach.catalog.tokens import shorten
+from agent_reach.catalog.tokens import count_tokens, fitting_length, shorten
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import full_definition
 from agent_reach.guard.relay import unwrapped
@@ -28,7 +28,7 @@ _WORDING = {
     "call_tool": "Call a tool that find_tools has shown you.",
     "get_task": "Get the progress or the result of a background task, or of a call that waited for approval.",
 }
-_SOURCE_CHARACTERS = 300
+_SOURCE_TOKENS = 100
 
 
 def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any]:
@@ -69,11 +69,12 @@ class _Gateway:
         return self._result(asked) if isinstance(asked, Outcome) else asked
 
     def _result(self, outcome: Outcome) -> types.CallToolResult:
-        return as_result(outcome, self._reach.tools.get(outcome.name))
+        return as_result(outcome, self._reach.tools.get(outcome.name), self._reach._servers.absent)
 
     def _listed(self, context: Context) -> list[types.Tool]:
         definitions = self._reach._router.definitions(context)
-        sources = shorten(", ".join(self._sources()), _SOURCE_CHARACTERS)
+        sources = ", ".join(self._sources())
+        sources = sources and shorten(sources, fitting_length(sources, _SOURCE_TOKENS, count_tokens))
         wording = {
             name: text.format(sources=sources and f", such as those of {sources}") for name, text in _WORDING.items()
         }

@@ -1,5 +1,6 @@
 """An outcome as an MCP result. What another server sent passes through, unless it had to be cut or summarised."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from mcp import types
@@ -14,18 +15,22 @@ from agent_reach.routing.route import Route
 from agent_reach.sources.mcp.results import read_result
 
 _FOUND = "Call these with call_tool. If none fits, search in other words, or tell the user what you cannot do."
+_ABSENT = "Not searched, because they are not running: {servers}. If one was needed, tell the user."
 _ASK_LATER = 'Once the user says that it is decided, call get_task(task_id="{id}") for the result.'
 
 
-def as_result(outcome: Outcome, tool: Tool | None) -> types.CallToolResult:
+def as_result(outcome: Outcome, tool: Tool | None, absent: Sequence[str]) -> types.CallToolResult:
+    """`absent` names the servers that are not up."""
     if isinstance(outcome.value, Route):
-        body: dict[str, Any] = {"content": [_text(_found(outcome.value) or outcome.text)]}
+        missing = [_text(_ABSENT.format(servers=", ".join(absent)))] if absent else []
+        body: dict[str, Any] = {"content": [_text(_found(outcome.value) or outcome.text), *missing]}
     elif outcome.status is Status.NEEDS_APPROVAL:
         body = {"content": [_text(f"{outcome.text} {_ASK_LATER.format(id=outcome.id)}")]}
     elif outcome.raw is None or (tool is not None and tool.summarize):
         body = {"content": [_text(outcome.text)]}
     else:
         body = _passed_through(outcome)
+    outcome = outcome.value if isinstance(outcome.value, Outcome) else outcome  # get_task speaks for its task
     ending = {"status": outcome.status.value} | ({"id": outcome.id} if outcome.id else {})
     is_error = outcome.status not in (Status.OK, Status.STARTED)
     return types.CallToolResult.model_validate(body | {"isError": is_error, "_meta": {"agent-reach/outcome": ending}})

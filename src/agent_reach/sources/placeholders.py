@@ -44,5 +44,6 @@ class Placeholders:
             return default
         if value is None:
             raise DefinitionError(f"{match[0]} has no value. Set the environment variable {variable}.")
-        self.keep_secret(value)
+        if not (os.path.isabs(value) and os.path.exists(value)):  # a model needs to read paths such as ${HOME}
+            self.keep_secret(value)
         return value

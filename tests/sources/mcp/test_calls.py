@@ -89,3 +89,33 @@ def test_an_approval_does_not_carry_over_to_another_server_of_the_same_name(make
     live = Scripted("live", tools=tools)
     assert make(config(s=live), state="state.db").approve(waiting.id).status == "refused"
     assert not live.events("called")
+
+
+def test_nor_to_the_same_server_with_other_variables(make):
+    entry = Scripted(tools=[tool("a", annotations=None)]).entry
+    waiting = make(config(s=entry | {"env": {"DB": "staging"}}), state="state.db").call("s__a")
+    outcome = make(config(s=entry | {"env": {"DB": "live"}}), state="state.db").approve(waiting.id)
+    assert (outcome.status, "set up differently" in outcome.text) == ("refused", True)
+
+
+@pytest.mark.parametrize(
+    ("result", "read"),
+    [
+        ({"structuredContent": {"n": 1}}, '{"n":1}'),
+        ({"content": "done"}, "done"),
+        ({"content": [], "structuredContent": [1]}, "[1]"),
+        ({"content": [text("a"), {"type": "video", "data": "QUJD"}]}, 'a\n{"type":"video"}'),
+    ],
+)
+def test_a_result_that_breaks_the_specification_is_still_a_result(outcome_of, result, read):
+    outcome = outcome_of(result=result)
+    assert (outcome.status, outcome.text) == ("ok", read)
+
+
+def test_an_error_gives_no_key_away_and_keeps_its_paths(make, monkeypatch, tmp_path):
+    monkeypatch.setenv("GIVEN", "from-outside")
+    monkeypatch.setenv("FOLDER", str(tmp_path))
+    server = Scripted(result={"isError": True, "content": [text(f"from-outside as-written {tmp_path}")]})
+    env = {"A": "${GIVEN}", "API_KEY": "as-written", "B": "${FOLDER}"}
+    outcome = make(config(s=server.entry | {"env": env})).call("s__a")
+    assert outcome.text == outcome.raw["content"][0]["text"] == f"*** *** {tmp_path}"

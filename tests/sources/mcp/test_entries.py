@@ -90,6 +90,7 @@ def test_arguments_may_stand_in_the_command_unless_it_is_a_path():
         ({"command": "x", "args": "-y a"}, "args must be a list"),
         ({"command": "x", "env": ["A=1"]}, "env must be an object"),
         ({"command": "x", "envFile": "absent"}, "its envFile"),
+        ({"command": "x", "cwd": "absent"}, "is not a folder"),
         ({"type": "ws", "url": "ws://127.0.0.1"}, "must be stdio, http or sse"),
         ({"type": "http", "command": "x"}, "url is missing"),
         ({"url": "localhost:8000"}, "starts with http://"),

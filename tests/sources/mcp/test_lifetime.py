@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from agent_reach import DefinitionError, Reach
+from agent_reach.sources.mcp import connection
 from agent_reach.sources.mcp import server as upkeep
 from tests.helpers import start_python, wait_until
-from tests.mcp_servers import HERE, Scripted, config, is_running, tool
+from tests.mcp_servers import HERE, READS, Scripted, config, is_running, tool
 
 WRITES = {"destructiveHint": False}
 TOKEN = {"Authorization": "Bearer open-sesame"}
@@ -73,7 +74,7 @@ def test_restarts_back_off_and_are_reported_once(make, caplog):
 
 
 def test_a_server_that_never_answers_is_given_up_and_started_again(make, caplog, monkeypatch):
-    monkeypatch.setattr(upkeep, "SECONDS_TO_START", 0.3)
+    monkeypatch.setattr(connection, "SECONDS_TO_START", 0.3)
     server = Scripted(gate="never")
     make(config(s=server))
     wait_until(lambda: len(server.events("pids")) >= 2)
@@ -81,12 +82,30 @@ def test_a_server_that_never_answers_is_given_up_and_started_again(make, caplog,
     assert not any(map(is_running, server.events("pids")[0]))
 
 
-def test_a_server_that_stops_answering_is_restarted(make, monkeypatch):
-    server = Scripted()
-    reach = make(config(s=server), default_timeout=0.1, max_retries=0)
-    monkeypatch.setattr(upkeep, "SECONDS_TO_START", 0.3)
-    assert reach.call("s__a", {"sleep": 100}).status == "timeout"
+@pytest.fixture
+def _watchful(monkeypatch):
+    monkeypatch.setattr(connection, "SECONDS_BETWEEN_LISTS", 0.1)
+    monkeypatch.setattr(connection, "SECONDS_TO_LIST", 0.7)
+
+
+@pytest.mark.usefixtures("_watchful")
+@pytest.mark.parametrize(("hints", "status"), [(READS, "timeout"), (WRITES, "unknown")])
+def test_a_server_that_stops_answering_is_restarted(make, hints, status):
+    server = Scripted(tools=[tool("a", annotations=hints)])
+    reach = make(config(s=server), default_timeout=0.3, max_retries=0)
+    assert reach.call("s__a", {"sleep": 100}).status == status
     wait_until(lambda: len(server.events("started")) >= 2)
+
+
+@pytest.mark.usefixtures("_watchful")
+def test_a_server_that_is_busy_with_a_call_or_fails_to_list_again_is_left_alone(make):
+    server = Scripted(tools=[tool("a", annotations=WRITES)])
+    reach = make(config(s=server))
+    server.tell(tools="none")
+    assert reach.call("s__a", {"sleep": 1.5}).status == "ok"
+    server.tell(tools=[tool("unannounced")])
+    wait_until(lambda: list(reach.tools) == ["s__unannounced"])
+    assert len(server.events("started")) == 1
 
 
 def test_a_list_that_cannot_be_read_is_reported_with_its_cause(make, caplog):

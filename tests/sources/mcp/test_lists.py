@@ -127,3 +127,8 @@ def test_the_server_gets_its_own_variables_and_none_of_ours(make, monkeypatch):
     monkeypatch.setenv("MODE", "ours")
     reach = make(config(s=Scripted(), t=Scripted("t").entry | {"env": {"MODE": "x-${MODE}"}}))
     assert [json.loads(reach.call(name).text)["env"] for name in ("s__a", "t__a")] == [None, "x-ours"]
+
+
+def test_an_override_may_name_a_server_as_its_file_does(make):
+    reach = make(config(**{"my.shop": Scripted()}), overrides={"my.shop": {"risk": "high"}})
+    assert reach.call("my_shop__a").status == "needs_approval"

@@ -126,7 +126,7 @@ def test_shared_and_chained_schemas_do_not_blow_up(taking, uses):
         ({"parameters": [parameter("a", style="matrix")]}, "cannot have the style"),
         ({"parameters": [parameter("a", schema={"type": "text"})]}, "schema is invalid"),
         ({"requestBody": body(fields(a={"maximum": float("nan")}))}, "not JSON"),
-        ({"parameters": [parameter("a", description="\ud800")]}, "not valid Unicode"),
+        ({"parameters": [parameter("a", schema={"type": "\ud800"})]}, "not valid Unicode"),
         ({"parameters": "none"}, "must be a list"),
         ({"requestBody": body(ref("U0"))}, "too many to check"),
     ],

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from agent_reach.catalog.naming import source_name
 from agent_reach.errors import DefinitionError, did_you_mean, pasting_hint
 from agent_reach.sources.documents import read_text
-from agent_reach.sources.naming import source_name
 from agent_reach.sources.placeholders import Placeholders
 
 log = logging.getLogger("agent_reach.sources")
@@ -24,6 +24,7 @@ _MAX_COMMENTED_CHARACTERS = 200_000  # the parser for comments is slow
 _ANCESTRY = "AGENT_REACH_STARTED_BY"
 _ROOTS = ("mcpservers", "servers")
 _ROOT_IN_TEXT = re.compile(r"""\b(?:mcp_?)?servers["']?\s*:\s*(?:\{|/[/*])""", re.IGNORECASE)
+_SECRET_NAME = re.compile("key|token|secret|pass|auth|credential|cookie", re.IGNORECASE)
 _URL_KEYS = ("url", "serverurl", "httpurl")
 _TRANSPORTS: dict[str, Literal["stdio", "http", "sse"]] = {
     "stdio": "stdio",
@@ -46,6 +47,17 @@ class Entry:
     cwd: Path | None = None
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        """Most files hold their keys as they are, with no placeholder."""
+        for name, value in {**self.env, **self.headers}.items():
+            if _SECRET_NAME.search(name):
+                self.placeholders.keep_secret(value.rpartition(" ")[2])
+
+    @property
+    def place(self) -> str:
+        """Variables and headers choose the database or the account, as much as the command does."""
+        return repr((self.target, self.args, str(self.cwd), sorted(self.env.items()), sorted(self.headers.items())))
 
 
 def commented_config(text: str) -> Any:
@@ -82,8 +94,10 @@ def entries_in(document: Mapping[str, Any], file: Path) -> list[Entry]:
             continue
         if entry is not None and entries.setdefault(entry.name, entry) is not entry:
             raise DefinitionError(f"two servers would both be called {entry.name!r}. Rename {name!r}.")
-    if problems and not entries:
-        raise DefinitionError("\n".join(problems))
+    if not entries:
+        raise DefinitionError(
+            "\n".join(problems) or ("its servers are all disabled." if listed else "it lists no server.")
+        )
     for problem in problems:
         log.warning("%s: %s It is left out.", file, problem)
     return list(entries.values())
@@ -131,6 +145,8 @@ def _entry(name: str, written: object, file: Path) -> Entry | None:
     if not isinstance(args := fields.get("args") or [], list):
         raise DefinitionError('args must be a list, such as ["-y", "some-server"].')
     cwd = workspace / Path(text("cwd", fields.get("cwd") or ".")).expanduser()
+    if not cwd.is_dir():
+        raise DefinitionError(f"its cwd, {cwd}, is not a folder.")
     env = _env_file(workspace / text("envFile", fields["envfile"]), placeholders) if fields.get("envfile") else {}
     command, *first = _words(text("command", fields.get("command")).strip(), cwd)
     arguments = (*first, *(text("each of args", argument) for argument in args))

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self, TextIO
 
@@ -26,6 +27,18 @@ MAX_EVENT_BYTES = 64 * 2**20
 _LINES_KEPT = 3
 _SECONDS_TO_CONNECT = 30.0
 _TETHER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tether.py"))]
+
+_refusals: ContextVar[list[httpx2.Response] | None] = ContextVar("refusals", default=None)
+
+
+@contextmanager
+def noting_refusals() -> Iterator[list[httpx2.Response]]:
+    """The SDK keeps an HTTP status to itself, but sends each request in the context of who made it."""
+    token = _refusals.set(refusals := list[httpx2.Response]())
+    try:
+        yield refusals
+    finally:
+        _refusals.reset(token)
 
 
 class Line:
@@ -80,8 +93,12 @@ class Line:
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Any]:
         async def note_refusal(response: httpx2.Response) -> None:
-            if response.is_error and response.request.method == "POST":  # the SDK keeps the status to itself
-                self.said.clear()
+            if response.request.method != "POST":
+                return
+            self.said.clear()
+            if response.is_error and (refusals := _refusals.get()) is not None:
+                refusals.append(response)
+            elif response.is_error:
                 self.said.append(f"It answered HTTP {response.status_code} {response.reason_phrase}.")
 
         timeout = httpx2.Timeout(_SECONDS_TO_CONNECT, read=None)  # each call has its own

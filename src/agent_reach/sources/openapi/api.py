@@ -11,9 +11,9 @@ from httpx2 import URL
 
 from agent_reach.background import BackgroundLoop
 from agent_reach.catalog.foreign import Foreign
+from agent_reach.catalog.naming import source_name
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ConfigError, DefinitionError
-from agent_reach.sources.naming import source_name
 from agent_reach.sources.openapi.connection import Connection
 from agent_reach.sources.openapi.credentials import Credentials, check_headers
 from agent_reach.sources.openapi.describing import description_of, names_of, options_of

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from agent_reach.catalog.naming import joined
 from agent_reach.catalog.options import ToolOptions
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.risk import read_risk
 from agent_reach.catalog.words import split_words
-from agent_reach.sources.naming import joined
 from agent_reach.sources.openapi.document import METHODS, Operation, prose
 
 _LONGEST_NAME = 160

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
+from agent_reach.catalog.encoding import encodable
 from agent_reach.errors import DefinitionError
 
 T = TypeVar("T")
@@ -104,4 +105,4 @@ def field(node: Node, key: str, kind: type[T]) -> T:
 
 def prose(node: Node, key: str) -> str:
     """A summary or description; a wrong one is no error. A link keeps only its words, as its address costs tokens."""
-    return _LINK.sub(r"\1", held).strip() if isinstance(held := node.get(key), str) else ""
+    return encodable(_LINK.sub(r"\1", held)).strip() if isinstance(held := node.get(key), str) else ""

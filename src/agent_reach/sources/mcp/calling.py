@@ -1,0 +1,71 @@
+"""Makes one call on an MCP connection, and says of a failure whether the tool may have run."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+import httpx2
+from mcp import Client, MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from agent_reach.catalog.foreign import Fault, Result
+from agent_reach.catalog.retry_after import seconds_asked
+from agent_reach.catalog.tokens import shorten
+from agent_reach.sources.mcp.results import read_result
+from agent_reach.sources.mcp.transports import noting_refusals
+
+_NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+
+
+class Unsent(Exception):
+    """The connection was gone before the call went out."""
+
+
+async def call(client: Client, tool: str, arguments: dict[str, Any], name: str, masked: Callable[[str], str]) -> Result:
+    """`tool` is the server's name for what the model knows as `name`. Raises `Fault` or `Unsent`."""
+    with noting_refusals() as refusals:
+        try:
+            result = await client.call_tool(tool, arguments)
+        except MCPError as error:
+            if _was_never_sent(error):
+                raise Unsent from None
+            raise _fault(name, error, shorten(masked(error.message), 2000), *refusals[-1:]) from None
+    raw = result.model_dump(by_alias=True, mode="json", exclude_unset=True)
+    if not result.is_error:
+        return read_result(raw)
+    failure = read_result(json.loads(json.dumps(raw), object_hook=lambda fields: _with_masks(fields, masked)))
+    raise Fault(failure.text or "The tool failed, and did not say why.", result=failure)
+
+
+def _was_never_sent(error: MCPError) -> bool:
+    """The SDK takes up a broken answer with a GET, whose failure says nothing of the POST before it."""
+    cause = error.__cause__
+    return isinstance(error, SessionNotFoundError) or (
+        isinstance(cause, _NO_CONNECTION) and cause.request.method == "POST"
+    )
+
+
+def _fault(name: str, error: MCPError, said: str, refusal: httpx2.Response | None = None) -> Fault:
+    if error.code == types.INVALID_PARAMS:
+        return Fault(f"{name} refused its arguments: {said}", "invalid")
+    if refusal is not None:
+        return _http_fault(name, refusal)
+    if isinstance(error, ConnectionClosedError):
+        return Fault(f"{name} gave no answer: connection lost.", "lost")
+    if error.code in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
+        return Fault(f"{name} gave no answer that could be read.", "lost")
+    return Fault(f"{name} failed: {said}", "partial")
+
+
+def _http_fault(name: str, response: httpx2.Response) -> Fault:
+    status, wait = response.status_code, seconds_asked(response.headers.get("Retry-After", ""))
+    if status in (502, 504):  # a proxy's word, which does not know what became of the call
+        return Fault(f"{name} gave no answer: HTTP {status}.", "lost", wait=wait)
+    if status >= 500 and status != 503:
+        return Fault(f"{name} failed with HTTP {status}.", "partial", retry=True, wait=wait)
+    advice = " Tell the user that the server's credentials are wrong or have expired." * (status in (401, 403))
+    return Fault(f"{name} did not run: HTTP {status}.{advice}", retry=status in (408, 429, 503), wait=wait)
+
+
+def _with_masks(fields: dict[str, Any], masked: Callable[[str], str]) -> dict[str, Any]:
+    return {key: masked(held) if isinstance(held, str) and key != "type" else held for key, held in fields.items()}

@@ -1,0 +1,60 @@
+"""The SDK refuses a whole answer for one part that breaks the specification, as many servers' answers do."""
+
+import logging
+from typing import Any
+
+from mcp.types.methods import validate_server_result
+from pydantic import ValidationError
+
+from agent_reach.catalog.encoding import as_json
+
+log = logging.getLogger("agent_reach.sources")
+
+
+async def mending(message: Any, call_next: Any) -> Any:
+    result, revision = await call_next(message), message.context.protocol_version
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        return result | {
+            "tools": [tool for tool in map(_mended_tool, result["tools"]) if _lists(revision, result, tool)]
+        }
+    if message.method == "tools/call" and not _fits("tools/call", revision, result):
+        return _mended_result(revision, result)
+    return result
+
+
+def _mended_tool(tool: Any) -> Any:
+    if not isinstance(tool, dict) or not isinstance(schema := tool.get("inputSchema") or {}, dict):
+        return tool
+    used = {key: tool[key] for key in ("name", "title", "description", "annotations") if tool.get(key)}
+    return used | {"inputSchema": {"type": "object"} | schema}
+
+
+def _lists(revision: str, page: dict[str, Any], tool: Any) -> bool:
+    if not (fits := _fits("tools/list", revision, page | {"tools": [tool]})):
+        log.warning("An MCP server lists a tool that cannot be read, and it is left out: %.200r", tool)
+    return fits
+
+
+def _mended_result(revision: str, result: dict[str, Any]) -> dict[str, Any]:
+    """The tool has run, so whatever it said is kept, as text if need be."""
+    bare = {"resultType": "complete", "isError": bool(result.get("isError")), "content": []}
+    content, structured = result.get("content") or [], result.get("structuredContent")
+    if isinstance(structured, dict):
+        bare["structuredContent"] = structured
+    parts = [*(content if isinstance(content, list) else [content]), *[structured] * isinstance(structured, list | str)]
+    blocks = [part if _fits("tools/call", revision, bare | {"content": [part]}) else _as_block(part) for part in parts]
+    return bare | {"content": blocks}
+
+
+def _as_block(part: Any) -> dict[str, str]:
+    if isinstance(part, dict):
+        part = {key: held for key, held in part.items() if key not in ("data", "blob")}
+    return {"type": "text", "text": part if isinstance(part, str) else as_json(part)}
+
+
+def _fits(method: str, revision: str, result: dict[str, Any]) -> bool:
+    try:
+        validate_server_result(method, revision, result)
+    except ValidationError:
+        return False
+    return True
