@@ -53,6 +53,11 @@ def describe_type(schema: Any, root: Schema) -> str:
     return kind if isinstance(kind, str) else " | ".join(kind)
 
 
+def for_anthropic(function: dict[str, Any]) -> dict[str, Any]:
+    """The `function` of a definition, as Anthropic's Messages API takes it."""
+    return {"name": function["name"], "description": function["description"], "input_schema": function["parameters"]}
+
+
 def name_of(definition: Definition) -> str:
     return str(definition["function"]["name"])
 

@@ -8,6 +8,7 @@ import anthropic
 
 from agent_reach.catalog.encoding import encodable
 from agent_reach.catalog.schema import Schema
+from agent_reach.catalog.wire import for_anthropic
 from agent_reach.models.anthropic_format import Transcript, tool_use
 from agent_reach.models.api import Api, Json
 from agent_reach.models.endpoint import Endpoint
@@ -37,8 +38,9 @@ class AnthropicMessages(Api):
         request: Json = {"model": self.endpoint.model, "max_tokens": limit} | (_CACHED if tools else {})
         if system := "\n\n".join(message.text for message in messages if message.role == "system"):
             request["system"] = [{"type": "text", "text": encodable(system)} | (_CACHED if tools else {})]
-        listed = list(map(_tool, tools))
-        deferred = [_tool(self.function_of(tool)) | {"defer_loading": True} for m in messages for tool in m.tools]
+        listed = list(map(for_anthropic, tools))
+        found = [self.function_of(tool) for message in messages for tool in message.tools]
+        deferred = [for_anthropic(function) | {"defer_loading": True} for function in found]
         transcript = Transcript(request.get("system"), listed)
         for message in messages:
             if message.role != "system":
@@ -97,10 +99,6 @@ class AnthropicMessages(Api):
             native={"blocks": whole, "after": Transcript.digest_of(request)},
             usage=Usage(1, fresh + cached + written, cached, written, output),
         )
-
-
-def _tool(function: Json) -> Json:
-    return {"name": function["name"], "description": function["description"], "input_schema": function["parameters"]}
 
 
 def _extend(block: Json, delta: Json, on_text: OnText) -> None:

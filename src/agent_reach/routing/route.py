@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import for_anthropic
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Route:
         if api not in ("openai", "anthropic"):
             raise ValueError(f"api must be 'openai' or 'anthropic', not {api!r}.")
         definitions = deepcopy(self._definitions)
-        return definitions if api == "openai" else [_for_anthropic(**each["function"]) for each in definitions]
+        return definitions if api == "openai" else [for_anthropic(each["function"]) for each in definitions]
 
     @property
     def tokens_saved(self) -> int:
@@ -72,7 +73,3 @@ class Route:
 
 def helpers_for(*, long_result: bool, task: bool) -> frozenset[str]:
     return frozenset(["read_result"] * long_result + ["get_task"] * task)
-
-
-def _for_anthropic(parameters: dict[str, Any], **named: str) -> dict[str, Any]:
-    return {**named, "input_schema": parameters}
