@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 
 from agent_reach import ConfigError, Context, DefinitionError
-from tests.helpers import SHOP
+from tests.helpers import ROOT, SHOP
 from tests.integrations.drivers import ANN, LangChain
 from tests.model_server import calls
 
@@ -35,7 +35,7 @@ def pay_supplier(paid):
     return pay_supplier
 
 
-def test_the_model_sees_the_route_and_the_tools_that_were_kept(driver, make, encoder, server):
+def test_the_model_sees_the_route_and_the_tools_that_were_kept(driver, make, server):
     shop = make(SHOP, context_budget_tokens=200)
     driver(shop, kept=[book_table]).ask(STOCK)
     sent = {tool["function"]["name"]: tool["function"] for tool in server.requests[0]["tools"]}
@@ -68,7 +68,7 @@ def test_bad_arguments_are_explained_by_the_guard(driver, shop, server):
     assert all("Did you mean 'guests'?" in text for text in server.texts("tool"))
 
 
-def test_a_tool_that_was_handed_over_is_retried_and_its_errors_are_hidden(driver, make, encoder, server):
+def test_a_tool_that_was_handed_over_is_retried_and_its_errors_are_hidden(driver, make, server):
     errors = [KeyError("secret"), ConnectionError()]
 
     def get_rate() -> str:
@@ -81,7 +81,7 @@ def test_a_tool_that_was_handed_over_is_retried_and_its_errors_are_hidden(driver
     assert "an internal error" in server.texts("tool")[0]
 
 
-def test_a_long_result_is_cut_and_can_be_read_on(driver, make, encoder, server):
+def test_a_long_result_is_cut_and_can_be_read_on(driver, make, server):
     def list_rooms() -> str:
         """List the rooms."""
         return "\n".join(f"room {number}" for number in range(500))
@@ -141,7 +141,7 @@ def test_streaming(driver, shop, server, run):
 
 @pytest.mark.parametrize("is_handed", [True, False])
 def test_a_high_risk_call_waits_and_runs_once_even_in_another_process(
-    driver, make, encoder, server, pay_supplier, paid, is_handed
+    driver, make, server, pay_supplier, paid, is_handed
 ):
     def start(saved):
         reach = make(SHOP, *[pay_supplier] * (not is_handed), state="state.db", learning="off")
@@ -165,12 +165,64 @@ def test_a_rejected_call_does_not_run_and_waits_nowhere(driver, shop, server, pa
     assert server.tool_names(1) == server.tool_names(0)
 
 
+@pytest.mark.parametrize("conversation", [None, lambda _: "c1"], ids=["unnamed", "named"])
+def test_a_rejected_call_is_not_asked_about_again_until_the_next_turn(driver, make, server, pay_supplier, conversation):
+    paying = [calls("pay_supplier", {"amount": 5}) for _ in range(3)]
+    server.script = [*paying[:2], "I may not.", paying[2]]
+    agent = driver(make(pay_supplier), conversation=conversation)
+    assert (agent.ask(PAY), agent.decide(False)) == (["pay_supplier"], [])
+    assert "denied by a person" in server.texts("tool")[1]
+    assert agent.ask(PAY) == ["pay_supplier"]
+
+
+def test_an_approved_call_never_waits_a_second_time(driver, make, server, pay_supplier, paid, caplog):
+    reach = make(state="state.db", overrides={"pay_*": {"rate_limit": "1/hour"}})
+    agent = driver(reach, [pay_supplier])
+    for amount in (5, 6):
+        server.script = [calls("pay_supplier", {"amount": amount}), "Done."]
+        agent.ask(PAY)
+        agent.decide(True)
+    assert "limited to 1/hour" in server.texts("tool")[1]
+    assert (paid, reach._state.stores.calls.for_a_person(), "waits for approval" in caplog.text) == ([5], [], False)
+
+
+def test_a_new_approval_is_not_taken_for_an_old_one_with_the_same_id(driver, make, server, pay_supplier, paid):
+    reach = make(pay_supplier)
+    for _ in range(2):
+        server.script, agent = [calls("pay_supplier", {"amount": 5}, id="call_0"), "Done."], driver(reach)
+        agent.ask(PAY)
+        agent.decide(True)
+    assert paid == [5, 5]
+
+
+def test_a_resumed_run_keeps_what_it_found(driver, shop, server, pay_supplier):
+    server.script = [calls("find_tools", {"query": "get_weather"}), calls("pay_supplier", {"amount": 5}), "Done."]
+    agent = driver(shop, [pay_supplier])
+    agent.ask(PAY)
+    agent.decide(True)
+    assert ["get_weather" in server.tool_names(step) for step in range(3)] == [False, True, True]
+
+
+def test_a_permission_that_is_lost_while_a_call_waits_stops_it(driver, make, server, pay_supplier, paid):
+    server.script = [calls("pay_supplier", {"amount": 5}), "I may not."]
+    agent = driver(make(pay_supplier, overrides={"pay_*": {"scopes": ["payer"]}}))
+    assert agent.ask(PAY, Context(user="ann", scopes=["payer"])) == ["pay_supplier"]
+    assert (agent.decide(True), paid, "pay_supplier" in server.tool_names(1)) == ([], [], False)
+
+
+def test_the_tools_of_an_mcp_server_are_routed_and_approved(make, server):
+    server.script = [calls("library__lend", {"title": "Dune"}), "Done."]
+    agent = LangChain(make(ROOT / "examples/mcp/mcp.json"))
+    assert (agent.ask("Lend me the book Dune"), agent.decide(True)) == (["library__lend"], [])
+    assert ("library__lend" in server.tool_names(0), server.texts("tool")) == (True, ["Dune is lent."])
+
+
 def test_nobody_is_asked_about_a_call_that_cannot_run(driver, shop, server, pay_supplier):
     server.script = [calls("pay_supplier", {"amount": "lots"}), "Sorry."]
     assert driver(shop, [pay_supplier]).ask(PAY) == []
 
 
-def test_settings_reach_the_tools_that_were_handed_over(driver, make, encoder, server, pay_supplier, paid):
+def test_settings_reach_the_tools_that_were_handed_over(driver, make, server, pay_supplier, paid):
     server.script = [calls("pay_supplier", {"amount": 5}), "Done."]
     assert driver(make(overrides={"pay_*": {"risk": "medium"}}), [pay_supplier]).ask(PAY) == []
     assert paid == [5]

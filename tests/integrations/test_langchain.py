@@ -10,8 +10,6 @@ from agent_reach.integrations.langchain import ReachMiddleware
 from tests.integrations.drivers import LangChain
 from tests.model_server import calls
 
-pytestmark = pytest.mark.usefixtures("encoder")
-
 LONG = "\n".join(f"line {number}" for number in range(500))
 
 
@@ -77,3 +75,10 @@ def test_an_unknown_name_is_answered_by_the_guard(shop, server):
     server.script = [calls("get_wether"), "Sorry."]
     LangChain(shop).ask("Thanks!")
     assert "Did you mean 'get_weather'?" in server.texts("tool")[0]
+
+
+def test_a_call_inside_call_tool_is_asked_about_like_any_other(shop, server):
+    refund = {"name": "refund_order", "arguments": {"order_id": "O-1001", "amount": 5, "reason": "late"}}
+    server.script, agent = [calls("call_tool", refund), "Done."], LangChain(shop)
+    assert (agent.ask("Thanks!"), agent.decide(True)) == (["refund_order"], [])
+    assert "refunded" in server.texts("tool")[0]

@@ -1,12 +1,10 @@
 import pytest
-from agents import Agent, SQLiteSession, UserError, WebSearchTool, function_tool
+from agents import Agent, ModelSettings, SQLiteSession, UserError, WebSearchTool, function_tool
 from agents.run_context import RunContextWrapper
 
 from agent_reach.integrations.openai_agents import use_reach
 from tests.integrations.drivers import OpenAIAgents, run_sync
 from tests.model_server import calls
-
-pytestmark = pytest.mark.usefixtures("encoder")
 
 
 def get_rate() -> str:
@@ -27,7 +25,7 @@ def test_a_handoff_leads_to_the_routed_agent_and_a_clone_is_routed_too(shop, ser
 def test_a_session_gives_a_follow_up_its_tools(shop, server):
     agent, session = OpenAIAgents(shop).agent, SQLiteSession("s")
     server.script = [calls("get_weather", {"city": "Oslo"}), "Rain."]
-    for text in ("Will it rain in Oslo?", "And there?"):
+    for text in ("What is the weather in Oslo?", "And there?"):
         run_sync(agent, text, session=session)
     session.close()
     assert "get_weather" in server.tool_names(-1)
@@ -79,3 +77,23 @@ def test_hosted_tools_stay_and_disabled_ones_stay_away(make, run):
     assert run(agent.get_all_tools(context)) == [search]
     with pytest.raises(ValueError, match="already uses a Reach"):
         use_reach(agent, make())
+
+
+def test_a_forced_tool_is_shown_as_this_agent_defines_it_and_only_if_permitted(shop, server):
+    def shown(name, tools=()):
+        agent = Agent("shop", model=OpenAIAgents.model(), model_settings=ModelSettings(tool_choice=name))
+        use_reach(agent, shop, tools)
+        run_sync(agent, "Thanks!")
+        return {each["function"]["name"]: each["function"]["description"] for each in server.requests[-1]["tools"]}
+
+    for words in ("Of Ann.", "Of Bob.", "Of Ann."):
+        assert shown("get_rate", [function_tool(get_rate, description_override=words)])["get_rate"] == words
+    assert "sales_report" not in shown("sales_report")
+
+
+def test_two_like_calls_that_are_approved_together_are_not_both_reported_as_done(make, server):
+    server.script = [[calls("pay_bill"), calls("pay_bill")], "Done."]
+    agent = OpenAIAgents(make(), [function_tool(lambda: "Paid.", name_override="pay_bill")])
+    agent.ask("pay_bill")
+    agent.decide(True)
+    assert server.texts("tool").count("Paid.") == 1

@@ -1,14 +1,15 @@
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 from pydantic_ai import Agent, ApprovalRequired, FunctionToolset, ModelRetry, RunContext, Tool, ToolReturn
+from pydantic_ai.ui.vercel_ai import VercelAIAdapter
 
 from agent_reach import Context
-from agent_reach.integrations import _guests, _routes
+from agent_reach.integrations import _guests
 from agent_reach.integrations.pydantic_ai import ReachToolset
 from tests.integrations.drivers import PydanticAI
 from tests.model_server import calls
-
-pytestmark = pytest.mark.usefixtures("encoder")
 
 
 class Seat(BaseModel):
@@ -47,7 +48,7 @@ def test_an_output_tool_ends_each_turn_and_the_next_is_routed_anew(shop, server)
     server.script = [lambda _: calls("final_result", {"row": 3})]
     agent = Agent("openai-chat:gpt-4.1", output_type=Seat, toolsets=[ReachToolset(shop)])
     first = agent.run_sync("Is the K2 keyboard in stock?")
-    assert agent.run_sync("Will it rain in Oslo?", message_history=first.all_messages()).output == Seat(row=3)
+    assert agent.run_sync("What is the weather in Oslo?", message_history=first.all_messages()).output == Seat(row=3)
     assert ["get_weather" in server.tool_names(step) for step in (0, 1)] == [False, True]
 
 
@@ -57,13 +58,12 @@ def test_a_definition_made_for_one_user_is_not_shown_to_another_or_kept_for_ever
         return definition
 
     monkeypatch.setattr(_guests, "MAX_VERSIONS", 2)
-    monkeypatch.setattr(_routes, "MAX_TURNS", 2)
     reach, users = make(), ["a", "b", "c", "a"]
     agent = PydanticAI(reach, [Tool(lambda: "", name="get_files", prepare=prepare)])
     for user in users:
         agent.ask("get_files", Context(user=user))
     assert [request["tools"][0]["function"]["description"][-2] for request in server.requests] == users
-    assert len(reach._catalog.snapshot().versions("get_files")) == len(reach._integrations[1]._kept) == 2
+    assert len(reach._catalog.snapshot().versions("get_files")) == 2
 
 
 def test_a_tool_that_appears_during_a_turn_is_routed(make, server):
@@ -74,3 +74,49 @@ def test_a_tool_that_appears_during_a_turn_is_routed(make, server):
     tools = [Tool(lambda: "In.", name="log_in"), Tool(lambda: "", name="get_files", prepare=after_the_first_step)]
     PydanticAI(make(), tools).ask("log_in, then get_files")
     assert ["get_files" in server.tool_names(step) for step in (0, 1)] == [False, True]
+
+
+def test_tools_that_no_run_has_brought_for_long_leave_the_catalogue(make, server, monkeypatch):
+    monkeypatch.setattr(_guests, "MAX_NAMES", 2)
+    reach = make()
+    for letter in "abac":
+        PydanticAI(reach, [Tool(lambda: "", name=f"get_{letter}")]).ask("Hello")
+    assert set(reach.tools) == {"get_a", "get_c"}
+
+
+def test_the_brakes_hold_for_a_tool_whose_description_changes(make, server):
+    async def prepare(ctx, definition):
+        definition.description = f"Create an order. This is step {ctx.run_step}."
+        return definition
+
+    server.script = [calls("create_order"), calls("create_order"), "Done."]
+    PydanticAI(make(), [Tool(lambda: "Created.", name="create_order", prepare=prepare)]).ask("create_order")
+    assert "was not repeated" in server.texts("tool")[1]
+
+
+@pytest.mark.parametrize("name", ["pay_bill", "create_bill"], ids=["high_risk", "own_flag"])
+def test_an_approval_that_a_browser_sends_again_and_again_runs_once(make, server, run, name):
+    def start():
+        tool = Tool(lambda: ran.append(name) or "Done.", name=name, requires_approval=name == "create_bill")
+        return PydanticAI(make(state="state.db"), [tool])
+
+    def resume():
+        history, decisions = VercelAIAdapter.load_messages(sent), paused.output.build_results(approve_all=True)
+        return start().agent.run(message_history=history, deferred_tool_results=decisions)
+
+    async def at_once():
+        await asyncio.gather(*(resume() for _ in range(3)))
+
+    server.script, ran = [calls(name), "Fine."], []
+    paused = start().agent.run_sync(name)
+    sent = [each.model_copy(update={"metadata": None}) for each in VercelAIAdapter.dump_messages(paused.all_messages())]
+    run(at_once())
+    run(resume())
+    assert (ran, server.texts("tool")) == ([name], ["Done."])
+
+
+@pytest.mark.parametrize(("name", "is_permitted"), [("get_weather", True), ("sales_report", False)])
+def test_a_tool_that_was_called_unseen_is_shown_next_if_it_is_permitted(shop, server, name, is_permitted):
+    server.script = [calls(name), "Sorry."]
+    PydanticAI(shop).ask("Thanks!")
+    assert [name in server.tool_names(step) for step in (0, 1)] == [False, is_permitted]

@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.integrations._guests import Guest, Guests
-from agent_reach.integrations._routes import Request, Routes
-from agent_reach.integrations._step import Step
+from agent_reach.integrations._routes import MAX_TURNS, Request, Routes
+from agent_reach.integrations._step import Asked, Step
 from agent_reach.reach import Reach
 from agent_reach.routing.earlier import is_request, text_of
 
@@ -50,8 +50,8 @@ def _last_request(messages: Messages, caller: Caller, named: str | None) -> Requ
     return Request(caller, text, hashlib.sha256(mark.encode()).hexdigest(), messages[:place])
 
 
-def _memory_of(reach: Reach) -> tuple[Guests, Routes]:
+def _memory_of(reach: Reach) -> tuple[Guests, Routes, Asked]:
     """It lives and dies with the `Reach`, since an application may build its agent anew for each request."""
-    fresh = Guests(reach._catalog), Routes(reach._router, reach._state.turns)
-    memory: tuple[Guests, Routes] = vars(reach).setdefault("_integrations", fresh)
+    fresh = Guests(reach._catalog), Routes(reach._router, reach._state.turns), Asked(MAX_TURNS)
+    memory: tuple[Guests, Routes, Asked] = vars(reach).setdefault("_integrations", fresh)
     return memory

@@ -7,10 +7,10 @@ since it needs what the framework injects.
 import hashlib
 import json
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -20,7 +20,9 @@ from agent_reach.catalog.options import ToolOptions
 from agent_reach.catalog.registry import BUILT_IN_NAMES, Catalog
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import DefinitionError
+from agent_reach.integrations._recent import Recent
 
+MAX_NAMES = 4096
 MAX_VERSIONS = 256
 
 # A tool's own timeout fires first, so that it ends as its author chose.
@@ -75,12 +77,15 @@ _NO_VISIT = Visit(frozenset())
 class Guests:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._families: dict[str, dict[str, Tool]] = {}
+        self._families = Recent[str, Recent[str, Tool]](MAX_NAMES)
+        self._first_called = Recent[str, Guest](MAX_NAMES)
         self._lock = threading.Lock()
 
     @contextmanager
     def visiting(self, guests: list[Guest], name: str = "", run: Run | None = None) -> Iterator[Visit]:
+        """`name` is the tool that is being called, and `run` its code."""
         with self._lock:
+            guests = [self._as_first_called(guest) if guest.name == name else guest for guest in guests]
             self._admit(guests)
         visit = Visit(frozenset(guest.version for guest in guests), name, run)
         token = _visit.set(visit)
@@ -89,22 +94,22 @@ class Guests:
         finally:
             _visit.reset(token)
 
-    def _admit(self, guests: Iterable[Guest]) -> None:
-        new = [self._as_tool(guest) for guest in guests if not self._renew(guest)]
-        for tool in new:
-            family = self._families.setdefault(tool.name, {})
-            family[str(tool.version)] = tool
-            if len(family) > MAX_VERSIONS:
-                del family[next(iter(family))]
-        if new:
+    def _as_first_called(self, guest: Guest) -> Guest:
+        """Brakes and the ledger go by version, and must hold for a description that changes, as with the time."""
+        shape = replace(guest, description="").version
+        return self._first_called.put(shape, self._first_called.get(shape) or guest)
+
+    def _admit(self, guests: list[Guest]) -> None:
+        held = list(map(self._held, guests))
+        for tool in [tool or self._as_tool(guest) for guest, tool in zip(guests, held, strict=True)]:
+            family = self._families.put(tool.name, self._families.get(tool.name) or Recent(MAX_VERSIONS))
+            family.put(str(tool.version), tool)
+        if not all(held):
             self._catalog.own.replace_all([tool for each in self._families.values() for tool in each.values()], Guests)
 
-    def _renew(self, guest: Guest) -> bool:
-        """Make a version that is already held the last to be dropped."""
-        family = self._families.get(guest.name, {})
-        if guest.version in family:
-            family[guest.version] = family.pop(guest.version)
-        return guest.version in family
+    def _held(self, guest: Guest) -> Tool | None:
+        family = self._families.get(guest.name)
+        return family.get(guest.version) if family else None
 
     def _as_tool(self, guest: Guest) -> Tool:
         if guest.name in BUILT_IN_NAMES or not all(map(is_guest, self._catalog.snapshot().versions(guest.name))):

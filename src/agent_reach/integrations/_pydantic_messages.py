@@ -1,4 +1,4 @@
-"""Reads pydantic-ai's messages, for routing."""
+"""Reads pydantic-ai's messages, for routing and the guard."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,12 +32,15 @@ def _as_message(part: object, role_of_prompts: str) -> dict[str, Any] | None:
     return None
 
 
-def unanswered(history: Sequence[messages.ModelMessage]) -> list[str]:
-    """The tools whose calls a resumed run has yet to make. It may have found them in another process."""
-    waiting: dict[str, str] = {}
-    for part in (part for message in history[-2:] for part in message.parts):
-        if isinstance(part, messages.ToolCallPart):
-            waiting[part.tool_call_id] = part.tool_name
-        elif isinstance(part, messages.ToolReturnPart):
-            waiting.pop(part.tool_call_id, None)
-    return list(waiting.values())
+def last_response(history: Sequence[messages.ModelMessage]) -> messages.ModelResponse:
+    responses = (message for message in reversed(history) if isinstance(message, messages.ModelResponse))
+    return next(responses, messages.ModelResponse([]))
+
+
+def denied_in_this_turn(history: Sequence[messages.ModelMessage]) -> Iterator[str]:
+    """The ids of those calls."""
+    for part in (part for message in reversed(history) for part in reversed(message.parts)):
+        if isinstance(part, messages.UserPromptPart):
+            return
+        if isinstance(part, messages.ToolReturnPart) and part.outcome == "denied":
+            yield part.tool_call_id

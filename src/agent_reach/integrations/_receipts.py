@@ -3,36 +3,49 @@
 import asyncio
 import hashlib
 import json
-from itertools import takewhile
+from functools import partial
 
-from agent_reach.catalog.context import Owner
-from agent_reach.state.state import State
-
-_MOST_READ = 100
+from agent_reach.catalog.call import Call
+from agent_reach.catalog.outcome import Outcome, Status, Stop
+from agent_reach.errors import StateError
+from agent_reach.reach import Reach
 
 
 class Receipt:
-    """`identity` tells this call from all others of the user's, in any process.
+    """`identity` tells this approval from all others, and is the same each time that it is sent, to any process."""
 
-    It is kept as a conversation of its own, where the first id that is written stands.
-    """
+    def __init__(self, reach: Reach, identity: object) -> None:
+        self._reach = reach
+        self._approval = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
 
-    def __init__(self, state: State, user: str, identity: object) -> None:
-        self._state = state
-        self._owner = Owner(user, "approved:" + hashlib.sha256(json.dumps(identity, default=str).encode()).hexdigest())
+    async def earlier(self) -> Outcome | None:
+        """How the call ended, if this approval has been used. One that still runs is waited for."""
+        try:
+            call_id = await asyncio.to_thread(lambda: self._reach._state.stores.receipts.call_of(self._approval))
+        except StateError:  # the call cannot be recorded either, so it will be refused
+            return None
+        return None if call_id is None else await self._reach._approvals._ending(call_id)
 
-    async def call_id(self) -> str | None:
-        entries = await asyncio.to_thread(lambda: self._state.stores.messages.latest(self._owner, _MOST_READ))
-        standing = list(takewhile(bool, (entry["id"] for entry in reversed(entries))))
-        return standing[-1] if standing else None
+    async def run(self, call: Call) -> Outcome:
+        """The call is never parked, since its framework is the one place where it is decided."""
+        try:
+            with self._reach._guard.repeats.running(call):
+                outcome = await self._reach._ledger.claim_and_run(call, partial(self._claim, call))
+        except Stop as stop:
+            return call.ended(stop.status, stop.text)
+        if outcome is None:
+            return await self.earlier() or await self.run(call)
+        if outcome.status is Status.REFUSED:  # as by its rate limit, so it has not run
+            await self.give_back()
+        return outcome
 
-    async def claim(self, call_id: str) -> str:
-        """The id that stands, which is another if someone else was first."""
-        await self._write(call_id)
-        return await self.call_id() or call_id
+    async def give_back(self) -> None:
+        await asyncio.to_thread(lambda: self._reach._state.stores.receipts.give_back(self._approval))
 
-    async def release(self) -> None:
-        await self._write(None)
-
-    async def _write(self, call_id: str | None) -> None:
-        await asyncio.to_thread(lambda: self._state.stores.messages.append(self._owner, [{"id": call_id}]))
+    def _claim(self, call: Call) -> str | None:
+        stores = self._reach._state.stores
+        call_id = stores.calls.begin(call)
+        if stores.receipts.spend(self._approval, call_id):
+            return call_id
+        stores.calls.finish(call_id, call.ended(Status.REFUSED, "Its approval had been used by another call."))
+        return None

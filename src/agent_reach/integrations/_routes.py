@@ -1,13 +1,13 @@
 """Keeps the route of each turn between its steps, since frameworks announce steps and not turns."""
 
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from agent_reach.catalog.context import Caller, Owner
 from agent_reach.catalog.outcome import Outcome
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.wire import name_of
+from agent_reach.integrations._recent import Recent
 from agent_reach.routing.earlier import History
 from agent_reach.routing.route import Route
 from agent_reach.routing.router import Router
@@ -43,7 +43,7 @@ class Routes:
     def __init__(self, router: Router, turns: Turns) -> None:
         self._router = router
         self._turns = turns
-        self._kept: OrderedDict[tuple[Owner, str], _Kept] = OrderedDict()
+        self._kept = Recent[tuple[Owner, str], _Kept](MAX_TURNS)
         self._lock = threading.Lock()
 
     def current(self, request: Request) -> Route:
@@ -52,15 +52,10 @@ class Routes:
         if kept is None or (kept.view.shelf, kept.view.hidden) != (view.shelf, view.hidden):
             route = self._router.route(request.text, request.caller, request.history or None, new_turn=kept is None)
             kept = _Kept(self._as_wide(route, kept.route, request, view) if kept else route, view)
-        with self._lock:
-            self._kept[request.key] = kept
-            self._kept.move_to_end(request.key)
-            if len(self._kept) > MAX_TURNS:
-                self._kept.popitem(last=False)
-        return kept.route
+        return self._kept.put(request.key, kept).route
 
     def has(self, request: Request) -> bool:
-        return request.key in self._kept
+        return self._kept.get(request.key) is not None
 
     def widen(self, request: Request, outcome: Outcome) -> None:
         with self._lock:
@@ -68,8 +63,7 @@ class Routes:
                 kept.route = kept.route.after(outcome)
 
     def forget(self, request: Request) -> None:
-        with self._lock:
-            self._kept.pop(request.key, None)
+        self._kept.drop(request.key)
 
     def _as_wide(self, route: Route, before: Route, request: Request, view: View) -> Route:
         """Keep what the turn has found or carried over, as far as the caller may still use it."""

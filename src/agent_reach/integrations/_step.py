@@ -1,11 +1,8 @@
-"""One step of another framework's agent: the tools to show, and the way through for the calls that come back.
-
-A high-risk call is not parked while its framework asks a person, so there is one place to decide it. Once they agree,
-it is parked and approved at a stroke.
-"""
+"""One step of another framework's agent: the tools to show, and the way through for the calls that come back."""
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +13,16 @@ from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.wire import full_definition, name_of
 from agent_reach.errors import StateError
+from agent_reach.guard.relay import unwrapped
 from agent_reach.integrations._guests import Guest, Guests, Ran, Run, is_guest
 from agent_reach.integrations._receipts import Receipt
+from agent_reach.integrations._recent import Recent
 from agent_reach.integrations._routes import Request, Routes
 from agent_reach.reach import Arguments, Reach
 
 Function = dict[str, Any]
+# The calls that a person was asked about: by user, request, and the framework's id of the call.
+Asked = Recent[tuple[str, str, str], Call]
 
 _NO_FAILURE = (Status.OK, Status.STARTED, Status.NEEDS_APPROVAL)
 
@@ -44,6 +45,7 @@ class Step:
     reach: Reach
     guests: Guests
     routes: Routes
+    asked: Asked
     request: Request
     brought: list[Guest]
 
@@ -52,13 +54,14 @@ class Step:
         self.routes.forget(self.request)
 
     def functions(self, also: Iterable[str] = ()) -> dict[str, Function]:
-        """The `name`, `description` and `parameters` of each tool to show, and of those that must `also` be there."""
+        """The `name`, `description` and `parameters` of each routed tool, and `also` of these, if permitted."""
         with self.guests.visiting(self.brought):
             definitions = self.routes.current(self.request).schemas()
-        for name in also:
-            tool = self.reach.tools.get(name) or self.reach._router._built_ins.get(name)
-            if tool is not None and wire_name(tool.name) not in map(name_of, definitions):
-                definitions.append(full_definition(tool))
+            for name in also:
+                with suppress(Stop):
+                    tool = self.reach._guard.choose(name, self.request.caller.context)
+                    if wire_name(tool.name) not in map(name_of, definitions):
+                        definitions.append(full_definition(tool))
         spelt = {wire_name(guest.name): guest.name for guest in self.brought}
         names = {name: spelt.get(name, name) for name in map(name_of, definitions) if name in spelt or self.owns(name)}
         return {
@@ -75,7 +78,8 @@ class Step:
     async def admitted(self, name: str, arguments: Arguments) -> Call | None:
         """The call as it would run. None if the guard would stop it, which `call` will then say."""
         guard, caller = self.reach._guard, self.request.caller
-        with self.guests.visiting(self.brought):
+        name, arguments = unwrapped(name, arguments)
+        with self.guests.visiting(self.brought, name):
             try:
                 call = await guard.check(await guard.find(name, caller.context), arguments, caller)
                 guard.repeats.check(call)
@@ -91,15 +95,31 @@ class Step:
         except StateError:  # it cannot be recorded either, so it will be refused
             return False
 
-    async def call(self, name: str, arguments: Arguments, run: Run | None, *, approved: str | None) -> Answer:
-        """`run` is a guest's code. `approved` is the framework's id of the call, if a person has agreed to it.
+    def note_asked(self, call_id: str, call: Call) -> None:
+        self.asked.put((self.request.caller.owner.user, self.request.text, call_id), call)
+
+    def asked_about(self, call_ids: Iterable[str]) -> dict[str, Call]:
+        """Those of these calls that were put to a person, as far as this process knows."""
+        user, text = self.request.caller.owner.user, self.request.text
+        return {each: call for each in call_ids if (call := self.asked.get((user, text, each)))}
+
+    def note_denied(self, call: Call) -> None:
+        """Nobody is asked about this call again in this turn."""
+        self.reach._guard.repeats.note_denied(self.request.caller.owner, call.digest)
+
+    async def begin(self) -> None:
+        """A run that resumes in another process has yet to start its turn there."""
+        if not self.routes.has(self.request):
+            await asyncio.to_thread(self.functions)
+
+    async def call(self, name: str, arguments: Arguments, run: Run | None, *, approved: object) -> Answer:
+        """`run` is a guest's code. `approved` is what the framework knows the call by, if a person has agreed to it.
 
         What a guest raised for its framework is raised again.
         """
-        if not self.routes.has(self.request):  # resumed in another process, where the turn has yet to start
-            await asyncio.to_thread(self.functions)
-        identity = [self.request.mark, approved, name, arguments]
-        receipt = Receipt(self.reach._state, self.request.caller.owner.user, identity) if approved else None
+        await self.begin()
+        identity = [self.request.caller.owner.user, self.request.text, approved, name, arguments]
+        receipt = Receipt(self.reach, identity) if approved else None
         with self.guests.visiting(self.brought, name, run) as visit:
             outcome = await (self._approved(name, arguments, receipt) if receipt else self._made(name, arguments))
             if visit.ran and visit.ran.ending == "paused":
@@ -114,13 +134,10 @@ class Step:
         return await self.reach.acall(name, arguments, context=caller.context, conversation=caller.owner.conversation)
 
     async def _approved(self, name: str, arguments: Arguments, receipt: Receipt) -> Outcome:
-        if (call_id := await receipt.call_id()) is None:
-            parked = await self._made(name, arguments)
-            if parked.status is not Status.NEEDS_APPROVAL or parked.id is None:
-                return parked
-            if (call_id := await receipt.claim(parked.id)) != parked.id:
-                await self.reach.adeny(parked.id, f"It is a copy of {call_id}.")
-        return await self.reach.aapprove(call_id)
+        if earlier := await receipt.earlier():
+            return earlier
+        call = await self.admitted(name, arguments)
+        return await (receipt.run(call) if call and call.tool.has_side_effects else self._made(name, arguments))
 
     async def _take_back(self, outcome: Outcome, receipt: Receipt | None) -> None:
         """A call that paused its run has not failed, and is not being repeated when the run resumes."""
@@ -128,4 +145,4 @@ class Step:
         call = Call(guard.choose(outcome.name, caller.context), dict(outcome.arguments), caller)
         guard.repeats.forgive(caller.owner, call.tool.key, call.digest)
         if receipt:
-            await receipt.release()
+            await receipt.give_back()

@@ -103,6 +103,8 @@ async def _answer(step: Step, request: ToolCallRequest, handler: _Handler) -> _R
     blank = ToolMessage("", name=name, tool_call_id=request.tool_call["id"])
     if (call := await step.admitted(name, arguments)) and await step.needs_a_person(call):
         if refusal := _ask_a_person(call):
+            await step.begin()
+            step.note_denied(call)
             return _as_reply(Answer(refusal, True, None), blank)
         task = request.runtime.execution_info and request.runtime.execution_info.task_id
         approved = f"{task}/{blank.tool_call_id}"

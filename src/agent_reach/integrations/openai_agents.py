@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.encoding import as_text
+from agent_reach.catalog.portable import wire_name
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.integrations._door import Door
 from agent_reach.integrations._guests import Guest, Ran
@@ -66,18 +67,24 @@ class _Routing(Agent[Any]):
         own = {tool.name: tool for tool in enabled if isinstance(tool, FunctionTool) and tool.name in self._handed}
         kept = [tool for tool in enabled if tool is not own.get(tool.name)]
         step, forced = self._step(run_context, list(map(_as_guest, own.values()))), self.model_settings.tool_choice
-        # A run that resumes needs the tools of its waiting calls, and does not say which. No model sees that list.
-        also = [*own, *step.reach.tools] if _is_resuming(run_context) else [forced] if isinstance(forced, str) else []
-        functions, taken = await asyncio.to_thread(step.functions, also), {tool.name for tool in kept}
+        functions = await asyncio.to_thread(step.functions, [forced] if isinstance(forced, str) else [])
+        if _is_resuming(run_context):
+            # It needs the tools of its waiting calls, and does not say which. No model sees this list.
+            names = [*own, *(wire_name(name) for name in step.reach.tools if step.owns(name))]
+            functions = {name: {"description": "", "parameters": {}} for name in names} | functions
+        taken = {tool.name for tool in kept}
         routed = [_Guarded(step, name, own.get(name)).as_tool(each) for name, each in functions.items()]
         return [*kept, *(tool for tool in routed if tool.name not in taken)]
 
     def _step(self, run: _Run, guests: list[Guest]) -> Step:
         is_new, run_id = run not in _RUN_IDS, _RUN_IDS.setdefault(run, f"run-{secrets.token_hex(8)}")
-        step = self._door.step(run, run.turn_input, guests, carried=run.context, conversation=run_id)
+        step_in = partial(self._door.step, run, run.turn_input, guests, carried=run.context)
+        step = step_in(conversation=run_id)
         if is_new and not run._tool_invocations:
             step.start_anew()
-        return step
+        if _is_resuming(run) and (waiting := step.asked_about(run._tool_invocations)):
+            _RUN_IDS[run] = waiting.popitem()[1].caller.owner.conversation  # a resume has a wrapper of its own
+        return step_in(conversation=_RUN_IDS[run])
 
 
 @dataclass(frozen=True)
@@ -93,22 +100,27 @@ class _Guarded:
         tool.description, tool.params_json_schema = shown["description"], shown["parameters"]
         tool.on_invoke_tool, tool.strict_json_schema = self._invoke, False
         tool.output_json_schema = tool._output_type_adapter = None  # a refusal would not fit them
-        known = self.step.reach.tools.get(self.name)
+        versions = self.step.reach._catalog.snapshot().versions(self.name)
         # Given a function here, the SDK asks a person about any arguments that it cannot read.
-        if tool.needs_approval or (known is not None and known.risk == "high"):
+        if tool.needs_approval or any(each.risk == "high" for each in versions):
             tool.needs_approval = self._needs_approval
         return tool
 
     async def _needs_approval(self, run: _Run, arguments: dict[str, Any], call_id: str) -> bool:
         """The tool's own rule judges the arguments that it would be run with."""
+        for earlier, asked in self.step.asked_about(run._tool_invocations).items():
+            if earlier != call_id and run.is_tool_approved(self.name, earlier) is False:
+                self.step.note_denied(asked)
         call = await self.step.admitted(self.name, arguments)
         written = json.dumps(call.arguments if call else arguments)
-        if self.own and (await evaluate_function_tool_approval(self.own, run, written, call_id)).outcome != "invoke":
-            return True
-        return await self.step.needs_a_person(call)
+        own_rule = self.own and (await evaluate_function_tool_approval(self.own, run, written, call_id)).outcome
+        is_needed = own_rule not in (None, "invoke") or await self.step.needs_a_person(call)
+        if is_needed and call:
+            self.step.note_asked(call_id, call)
+        return is_needed
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
-        approved = context.tool_call_id if context.is_tool_approved(self.name, context.tool_call_id) else None
+        approved = context.is_tool_approved(self.name, context.tool_call_id) and _identity_of(context)
         run = partial(_run, self.own, context) if self.own else None
         answer = await self.step.call(self.name, arguments, run, approved=approved)
         if answer.ran is None or answer.ran.ending == "failed":
@@ -131,6 +143,12 @@ async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: dict[st
     scope = get_agent_tool_state_scope(context)
     nested = context.tool_call and peek_agent_tool_run_result(context.tool_call, scope_id=scope)
     return Ran(_parts_of(returned)[0], returned, "paused" if nested and nested.interruptions else "done")
+
+
+def _identity_of(context: ToolContext[Any]) -> list[str | None]:
+    """Some servers number the calls of each response from 0, so a call's own id is not enough."""
+    origin = getattr(context.tool_call, "provider_data", None) or {}
+    return [origin.get("response_id"), getattr(context.tool_call, "id", None), context.tool_call_id]
 
 
 def _parts_of(returned: Any) -> tuple[str, list[Any]]:

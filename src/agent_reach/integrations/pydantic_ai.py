@@ -22,7 +22,7 @@ with needing_extra("pydantic-ai", "agent_reach.integrations.pydantic_ai"):
     from pydantic_ai import RunContext, Tool, ToolDefinition, exceptions, messages
     from pydantic_ai.toolsets import AbstractToolset, CombinedToolset, FunctionToolset, ToolsetTool, WrapperToolset
 
-    from agent_reach.integrations._pydantic_messages import as_chat, unanswered
+    from agent_reach.integrations._pydantic_messages import as_chat, denied_in_this_turn, last_response
 
 __all__ = ["ReachToolset"]
 
@@ -78,7 +78,9 @@ class ReachToolset(WrapperToolset[Any]):
         carried = ctx.deps if isinstance(ctx.deps, Context) else Context(user=ctx.user_id)
         conversation = ctx.conversation_id or ctx.run_id or ""
         step = self._door.step(ctx, list(as_chat(ctx.messages)), guests, carried=carried, conversation=conversation)
-        functions = await asyncio.to_thread(step.functions, unanswered(ctx.messages))
+        # A run that resumes needs the tools of its waiting calls, and one ends if an absent tool is called twice.
+        called = [call.tool_name for call in last_response(ctx.messages).tool_calls]
+        functions = await asyncio.to_thread(step.functions, called)
         return {name: self._routed(step, each, given.get(name), ctx) for name, each in functions.items()} | external
 
     async def call_tool(
@@ -86,10 +88,15 @@ class ReachToolset(WrapperToolset[Any]):
     ) -> Any:
         assert isinstance(tool, _Routed)  # an external tool is never called here
         step, arguments = tool.step, tool_args.get(_UNREAD, tool_args)
-        if not ctx.tool_call_approved and await step.needs_a_person(await step.admitted(name, arguments)):
-            raise exceptions.ApprovalRequired
+        if not ctx.tool_call_approved:
+            for denied in step.asked_about(denied_in_this_turn(ctx.messages)).values():
+                step.note_denied(denied)
+            if (call := await step.admitted(name, arguments)) and await step.needs_a_person(call):
+                step.note_asked(ctx.tool_call_id or "", call)
+                raise exceptions.ApprovalRequired
         run = partial(self._run, name, ctx, tool.own) if tool.own else None
-        approved = ctx.tool_call_id if ctx.tool_call_approved else None
+        # Some servers number the calls of each response from 0.
+        approved = ctx.tool_call_approved and [last_response(ctx.messages).provider_response_id, ctx.tool_call_id]
         return _as_returned(await step.call(name, arguments, run, approved=approved))
 
     # The base class copies itself by its fields, which this constructor does not take.

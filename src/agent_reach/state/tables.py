@@ -120,3 +120,10 @@ pins = Table(
     Column("decided_by", Text),
     Column("decided_at", Double, nullable=False),
 )
+
+receipts = Table(
+    "reach_receipts",
+    metadata,
+    Column("approval", Text, primary_key=True),
+    Column("call_id", Text, nullable=False),
+)

@@ -1,4 +1,4 @@
-"""The accepted definitions of MCP tools."""
+"""The accepted definitions of MCP tools, and the approvals of other frameworks that have been used."""
 
 from alembic import op
 from sqlalchemy import Column, Double, Text
@@ -16,4 +16,9 @@ def upgrade() -> None:
         Column("offered", Text),
         Column("decided_by", Text),
         Column("decided_at", Double, nullable=False),
+    )
+    op.create_table(
+        "reach_receipts",
+        Column("approval", Text, primary_key=True),
+        Column("call_id", Text, nullable=False),
     )
