@@ -1,13 +1,16 @@
 """Walks JSON Schemas, telling keywords from the names of properties."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
 MAX_DEPTH = 64
+MAX_UNION_STEPS = 5000
 
+_MAX_SHAPES = 256
 _HOLDS_NAMED_SCHEMAS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
 _HOLDS_SCHEMAS = frozenset(
     {"items", "prefixItems", "additionalItems", "contains", "additionalProperties", "propertyNames"}
@@ -53,22 +56,43 @@ def subschemas(schema: Any) -> Iterator[Schema]:
                 yield from subschemas(held)
 
 
-def alternatives(schema: Any, root: Schema, _followed: frozenset[str] = frozenset()) -> list[Schema]:
+def alternatives(schema: Any, root: Schema) -> list[Schema]:
     """The plain shapes that a value of `schema` may take: references followed, unions opened, `allOf` merged.
 
     This is for reading a schema. It loses constraints, so it is never what a call is validated against.
+    Where there is too much to read, the last shape allows any value, and stands for the rest.
     """
-    if not isinstance(schema, dict):
-        return [{}] if schema else []
-    shapes = [{key: held for key, held in schema.items() if key not in ("$ref", "allOf", "anyOf", "oneOf")}]
-    groups = [[part] for part in schema.get("allOf", ())] + [schema[key] for key in ("anyOf", "oneOf") if key in schema]
-    if (reference := schema.get("$ref")) and reference not in _followed:
-        _followed |= {reference}
-        groups.append([_follow(reference, root)])
-    for group in groups:
-        options = [shape for part in group for shape in alternatives(part, root, _followed)]
-        shapes = [_merged(shape, option) for shape in shapes for option in options][:256]
-    return shapes
+    opening = _Opening(root)
+    shapes = opening.shapes(schema, frozenset(), 0)
+    return shapes if opening.is_whole else [*shapes, {}]
+
+
+class _Opening:
+    """Counts its steps, since unions of shared unions have exponentially many ways through them."""
+
+    def __init__(self, root: Schema) -> None:
+        self.is_whole = True
+        self._root = root
+        self._steps = 0
+
+    def shapes(self, schema: Any, followed: frozenset[str], depth: int) -> list[Schema]:
+        if not isinstance(schema, dict):
+            return [{}] if schema else []
+        shapes = [{key: held for key, held in schema.items() if key not in ("$ref", "allOf", "anyOf", "oneOf")}]
+        groups = [[part] for part in schema.get("allOf", ())]
+        groups += [schema[key] for key in ("anyOf", "oneOf") if key in schema]
+        if (reference := schema.get("$ref")) and reference not in followed:
+            followed |= {reference}
+            groups.append([_follow(reference, self._root)])
+        for group in groups:
+            self._steps += len(group)
+            if self._steps > MAX_UNION_STEPS or depth > 2 * MAX_DEPTH:  # a reference and its union are a level each
+                self.is_whole = False
+                break
+            options = [shape for part in group for shape in self.shapes(part, followed, depth + 1)]
+            self.is_whole &= len(shapes) * len(options) <= _MAX_SHAPES
+            shapes = list(islice((_merged(shape, option) for shape in shapes for option in options), _MAX_SHAPES))
+        return shapes
 
 
 def types_of(shapes: list[Schema]) -> set[str]:
