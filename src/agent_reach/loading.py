@@ -1,6 +1,7 @@
 """Brings what is loaded into the catalogue, and closes the connections that it opened."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -35,7 +36,7 @@ class Loader:
         is_api = isinstance(place, str) or contents.api is not None
         _refuse_misplaced(options, place, is_api=is_api)
         api = None
-        with blaming(str(place).partition("?")[0]):
+        with blaming(_without_secrets(place)):
             if is_api:
                 from agent_reach.sources.openapi.api import Api
 
@@ -61,6 +62,11 @@ class Loader:
 def location_of(path: str | os.PathLike[str]) -> Path | str:
     """A URL stays text."""
     return path if isinstance(path, str) and is_url(path) else Path(path).expanduser().resolve()
+
+
+def _without_secrets(place: Path | str) -> Path | str:
+    """A URL less its user, password, query and fragment."""
+    return re.sub(r"(?<=//)[^/?#]*@|[?#].*", "", place, flags=re.DOTALL) if isinstance(place, str) else place
 
 
 def _refuse_misplaced(options: ApiOptions, place: Path | str, *, is_api: bool) -> None:

@@ -7,6 +7,13 @@ from tests.sources.openapi.servers import Recorder
 from tests.sources.openapi.writing import document
 
 
+@pytest.fixture(autouse=True)
+def _no_certificate_bundle(monkeypatch, tmp_path):
+    """Each new client would take a tenth of a second to read it, and these servers speak plain HTTP."""
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+
+
 @pytest.fixture
 def api(closing):
     return closing(Recorder())

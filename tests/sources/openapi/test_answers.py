@@ -22,6 +22,8 @@ from tests.sources.openapi.writing import one, parameter
         ("post", 500, "failed", 1),
         ("get", None, "failed", 2),
         ("post", None, "unknown", 1),
+        ("post", 504, "unknown", 1),
+        ("get", 504, "failed", 2),
     ],
 )
 def test_a_failure_is_tried_again_only_where_that_is_safe(load, api, method, status, ending, attempts):

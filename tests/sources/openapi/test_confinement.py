@@ -53,11 +53,37 @@ def test_slashes_are_escaped_unless_the_document_allows_them(load, api, declared
     assert api.seen[0].target == f"/c{target}"
 
 
-@pytest.mark.parametrize("value", ["7/refund", "7//refund", "7%2Frefund", "purge"])
-def test_an_argument_cannot_turn_a_call_into_another_operation(load, api, value):
-    reach = load(one("post", "/orders/{id}") | {"/orders/{id}/refund": {"post": {}}, "/orders/purge": {"post": {}}})
-    assert (reach.call("op", {"id": value}).status, api.seen) == ("invalid", [])
+@pytest.mark.parametrize(
+    ("meant", "other", "values"),
+    [
+        ("/orders/{id}", "/orders/{id}/refund", ["7/refund", "7//refund", "7%2Frefund", "7/Refund"]),
+        ("/orders/{id}", "/orders/purge", ["purge", "PURGE"]),
+        ("/orders/{id}", "/orders/{id}:cancel", ["7:cancel"]),
+        ("/orders/{id}/notes", "/orders/all/{action}", ["all"]),
+    ],
+)
+def test_an_argument_cannot_turn_a_call_into_another_operation(load, api, meant, other, values):
+    reach = load(one("post", meant) | {other: {"post": {}}})
+    assert ({reach.call("op", {"id": value}).status for value in values}, api.seen) == ({"invalid"}, [])
     assert reach.call("op", {"id": "7"}).status == "ok"
+
+
+def test_the_more_exact_of_two_paths_can_be_called(load):
+    reach = load(one("post", "/orders/{id}:cancel") | {"/orders/{id}": {"post": {}}})
+    assert reach.call("op", {"id": "7"}).status == "ok"
+
+
+@pytest.mark.parametrize("name", ["action", "tenant", "_method"])
+def test_the_keys_of_an_object_cannot_steer_a_request(load, api, name):
+    reach = load(one("post", "/a?action=list", parameters=[parameter("filter")]), {"base_url": f"{api.url}?tenant=1"})
+    assert (reach.call("op", {"filter": {name: "delete"}}).status, api.seen) == ("invalid", [])
+    reach.call("op", {"filter": {"size": 1}})
+    assert api.seen[0].target == "/a?tenant=1&action=list&size=1"
+
+
+def test_a_parameter_may_repeat_what_the_path_has_fixed(load, api):
+    load(one(path="/a?action=list", parameters=[parameter("action", required=True)])).call("op")
+    assert api.seen[0].target == "/a?action=list"
 
 
 def test_headers_that_steer_a_request_are_no_parameters(load):
@@ -89,6 +115,25 @@ def test_a_redirected_write_is_never_taken_for_done_by_a_mere_read(load, api, st
     api.answer(status, location="/moved")
     outcome = load(one("post", requestBody=body(TEXT))).call("op", {"body": "x"})
     assert (outcome.status, [(seen.method, seen.body) for seen in api.seen[1:]]) == (ending, then)
+
+
+@pytest.mark.parametrize("places", [["/things"], ["/things?saved=1"], ["/things/", "/things"]])
+def test_a_write_is_not_sent_to_the_same_path_twice(load, api, places):
+    for place in places:
+        api.answer(307, location=place)
+    outcome = load(one("post")).call("op")
+    assert (outcome.status, "in part" in outcome.text, len(api.seen)) == ("failed", True, len(places))
+
+
+@pytest.mark.parametrize(
+    ("status", "place", "ending", "in_doubt"),
+    [(307, "/list", "failed", True), (307, "/things/", "invalid", False), (308, "/list", "invalid", False)],
+)
+def test_a_write_that_fails_after_a_307_may_have_happened(load, api, status, place, ending, in_doubt):
+    api.answer(status, location=place)
+    api.answer(422)
+    outcome = load(one("post")).call("op")
+    assert (outcome.status, "in part" in outcome.text) == (ending, in_doubt)
 
 
 def test_a_write_has_happened_even_if_its_result_cannot_be_seen(load, api):

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from agent_reach import ConfigError
+from agent_reach import ConfigError, ReachError
 from tests.helpers import write
 from tests.sources.openapi.writing import document, one, parameter
 
@@ -160,3 +160,30 @@ def test_a_bad_option_is_explained_without_its_value(make, options, complaint):
     with pytest.raises(ConfigError, match=complaint) as raised:
         make().load(path, **options)
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "address", ["http://ann:s3cret@{}", "http://ann:s3cret?@{}", "http://{}?k=s3cret", "http://{}#s3cret"]
+)
+@pytest.mark.parametrize("options", [{}, {"base_url": "${UNSET}"}])
+def test_an_error_repeats_no_secret_of_the_documents_address(make, api, address, options):
+    with pytest.raises(ReachError) as raised:
+        make().load(address.format(api.url.removeprefix("http://")), **options)
+    assert "s3cret" not in str(raised.value)
+
+
+def test_a_documents_address_takes_its_key_from_the_environment(make, api, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG)
+    monkeypatch.setenv("SECRET", "s3cret")
+    api.answer(200, document(one("delete")))
+    reach = make(state="state.db")
+    reach.load(api.url + "/api.json?key=${SECRET}")
+    assert api.seen[0].target == "/api.json?key=s3cret"
+    assert reach.call("op").status == "needs_approval"
+    assert ("key=${SECRET}" in caplog.text, "s3cret" in caplog.text) == (True, False)
+
+
+@pytest.mark.parametrize("echo", ["s3cret/%2Bvalue", "s3cret%2f%2bvalue"])
+def test_a_secret_is_masked_however_a_url_escapes_it(secured, api, echo):
+    api.answer(200, {"next": f"/things?key={echo}"})
+    assert secured("query").call("op").value == {"next": "/things?key=***"}

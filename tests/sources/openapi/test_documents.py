@@ -173,6 +173,7 @@ def test_loading_again_replaces_the_tools(make, api):
         (200, {"openapi": "4.0"}, "only 3.0 and 3.1"),
         (200, {"openapi": "3.1.0"}, "no operation"),
         (200, document({"@host/a": {"get": {}}, "/../a": {"get": {}}}), "must start with '/'"),
+        (200, document({"/a?q={q}": {"get": {}}}), "variable in its query"),
         (200, [1], "not an OpenAPI document"),
         (200, b"<!doctype html>", "web page"),
         (200, b"a: " + b"[" * 100_000, "nested too deeply"),
@@ -193,3 +194,9 @@ def test_a_document_is_not_followed_to_another_host(make, api, other_host):
     with pytest.raises(DefinitionError, match="another host"):
         make().load(api.url)
     assert other_host.seen == []
+
+
+@pytest.mark.parametrize("bound", ["1e+308", "1.", "1.5E3"])
+def test_a_bound_in_yaml_is_a_number(make, bound):
+    reach = make(write("api.yml", YAML.replace("{type: string, enum: [yes, no]}", f"{{maximum: {bound}}}")))
+    assert reach.tools["get_a"].parameters["properties"]["on"] == {"maximum": float(bound)}

@@ -5,7 +5,7 @@ from email import message_from_bytes
 
 import pytest
 
-from tests.sources.openapi.writing import TEXT, body, fields, one, parameter
+from tests.sources.openapi.writing import TEXT, body, fields, one, parameter, ref
 
 VALUES = ("blue", ["blue", "black"], {"R": 100, "G": 200})
 
@@ -112,3 +112,25 @@ def test_each_part_has_its_type(load, api):
         (None, None, "x"),
         (None, None, "2"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("schema", "arguments"),
+    [
+        (fields(file={"type": "array", "items": ref("File")}), {"file": ["a"]}),
+        (fields(file={"anyOf": [ref("File"), {"type": "null"}]}), {"file": "a"}),
+        (fields(file=ref("File")) | {"additionalProperties": True}, {"body": {"file": "a"}}),
+        ({"oneOf": [fields(url=TEXT), fields(file=ref("File"))]}, {"body": {"file": "a"}}),
+    ],
+)
+def test_a_file_is_known_however_its_schema_is_written(load, api, schema, arguments):
+    components = {"schemas": {"File": {"type": "string", "format": "binary"}}}
+    load(one("post", requestBody=body(schema, "multipart/form-data")), components=components).call("op", arguments)
+    assert b'filename="file"' in api.seen[0].body
+
+
+def test_a_whole_number_is_written_without_a_fraction(load, api):
+    number = {"type": "integer"}
+    declared = [parameter("id", "path", number), parameter("n", schema=number)]
+    load(one(path="/{id}", parameters=declared), settings={"strict_schema": True}).call("op", {"id": 7.0, "n": 2.0})
+    assert api.seen[0].target == "/7?n=2"

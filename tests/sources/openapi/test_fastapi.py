@@ -10,6 +10,7 @@ from fastapi import Body, Cookie, Depends, FastAPI, Form, Header, HTTPException,
 from fastapi.security import HTTPBasic, HTTPBasicCredentials, OAuth2PasswordBearer
 from pydantic import BaseModel, Field
 
+from agent_reach import Agent, ReachConfig
 from tests.helpers import ROOT, run_reach, write
 from tests.model_server import calls
 from tests.sources.openapi.servers import running
@@ -185,8 +186,8 @@ def test_the_example_is_searched_and_changed(make, library, is_served):
     assert reach.call("search_books", {"text": "eliot"}).value == []
 
 
-def test_a_model_uses_the_api_and_never_sees_its_key(make_agent, server, library):
-    agent = make_agent()
+def test_a_model_uses_the_api_and_never_sees_its_key(closing, server, library):
+    agent = closing(Agent(ReachConfig(base_url=server.url, encoder="keywords"), []))
     agent.reach.load(f"{library}/openapi.json", credentials={"key": "${LIBRARY_KEY}"})
     server.script = [calls("search_books", {"text": "austen"}), "We have Persuasion."]
     agent.chat("Which books by Austen does the library have?")

@@ -35,7 +35,7 @@ class AnswerReader:
             raise self._failure(answer, hint)
         is_done = answer.status < 300 or answer.status == 304 or (answer.status == 303 and not only_reads)
         if not is_done:
-            in_doubt = answer.status == 302  # older servers answer so after a write that went well
+            in_doubt = answer.in_doubt or answer.status in (302, 307)  # servers answer so after a write, too
             raise Fault(not_followed(answer), "partial" if in_doubt else "failed")
         if answer.body == b"" or answer.status >= 300:
             return Result(None, self._without_content(answer))
@@ -49,8 +49,7 @@ class AnswerReader:
         complaint = shorten(as_text(shown), _LONGEST_COMPLAINT) if answer.body else ""
         notes = [f"It asks for a pause of {math.ceil(wait)} s."] * bool(wait) + [hint] * (status in (401, 403))
         message = "\n".join(filter(None, [f"The API answered {status_line(answer)}.", complaint, *notes]))
-        kind: Literal["invalid", "partial", "failed"]
-        kind = "invalid" if status in (400, 422) else "partial" if status >= 500 else "failed"
+        kind = _kind_of_failure(answer)
         retry = status in (408, 429) or status >= 500 or (wait > 0 and kind != "invalid")
         return Fault(message, kind, retry=retry, wait=wait, result=Result(value, message) if answer.body else None)
 
@@ -78,6 +77,14 @@ class AnswerReader:
                 if not nests_deeper(value := json.loads(text)):
                     return self._secrets.masked_data(value)
         return self._secrets.masked(text)
+
+
+def _kind_of_failure(answer: Answer) -> Literal["invalid", "lost", "partial", "failed"]:
+    if answer.status == 504:  # a gateway has stopped waiting, and the work may go on
+        return "lost"
+    if answer.status >= 500 or answer.in_doubt:
+        return "partial"
+    return "invalid" if answer.status in (400, 422) else "failed"
 
 
 def decoded(body: bytes, media_type: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
 from httpx2 import URL
 
@@ -21,7 +22,7 @@ from agent_reach.sources.openapi.document import Document, Operation, field
 from agent_reach.sources.openapi.endpoint import Access, Endpoint
 from agent_reach.sources.openapi.fetching import fetch
 from agent_reach.sources.openapi.headers import has_control_character
-from agent_reach.sources.openapi.inputs import InputReader
+from agent_reach.sources.openapi.inputs import InputReader, IsReserved
 from agent_reach.sources.openapi.media import best_of
 from agent_reach.sources.openapi.options import DEFAULT_MAX_RESPONSE_BYTES, ApiOptions, check_api_options
 from agent_reach.sources.openapi.paths import Template
@@ -30,6 +31,8 @@ from agent_reach.sources.openapi.secrecy import Secrets
 from agent_reach.sources.openapi.servers import Servers, given_url, origin_of
 
 log = logging.getLogger("agent_reach.sources")
+
+_METHOD_OVERRIDE = "_method"
 
 
 class Api:
@@ -56,10 +59,9 @@ class Api:
 def _opened(
     location: Path | str, root: object, options: ApiOptions, secrets: Secrets, loop: BackgroundLoop
 ) -> tuple[Document, Servers]:
+    url = given_url(secrets.fill(location), "A document's address") if isinstance(location, str) else None
     base_url = given_url(secrets.fill(options["base_url"]), "An API's base_url") if "base_url" in options else None
-    url: URL | None = None
-    if isinstance(location, str):
-        url = given_url(location, "A document's address")
+    if url:
         is_home = base_url is None or origin_of(base_url) == origin_of(url)
         root, url = fetch(url, options.get("headers", {}) if is_home else {}, secrets, loop)
     document = Document(root)
@@ -82,7 +84,7 @@ class _Workshop:
         self._servers = servers
         self._access = access
         self._source = source
-        self._inputs = InputReader(document, access.credentials.is_reserved)
+        self._inputs = InputReader(document)
         self._templates: dict[str, list[Template]] = defaultdict(list)
         self._left_out: list[str] = []
 
@@ -113,13 +115,21 @@ class _Workshop:
         template.check()
         if operation.method == "TRACE":
             raise DefinitionError("TRACE only echoes the request, with its credentials.")
-        inputs, schema = self._inputs.read(operation)
+        is_reserved = self._reservations(server, template)
+        inputs, schema = self._inputs.read(operation, is_reserved)
         accept = self._accepted(operation)
-        form = RequestForm(operation.method, template, neighbours, inputs, accept, credentials.is_reserved)
+        form = RequestForm(operation.method, template, neighbours, inputs, accept, is_reserved)
         choices = credentials.choices_for(operation)
         endpoint = Endpoint(self._access, server, form, choices, only_reads=operation.only_reads)
         handler = Foreign(endpoint.send, source=self._source, place=f"{operation.label} at {server}")
         return Tool(name, description_of(operation), schema, handler, **options_of(operation))
+
+    def _reservations(self, server: URL | None, template: Template) -> IsReserved:
+        """What the server's or the path's own query has fixed is no more the model's than a credential is."""
+        queries = [template.query, server.query.decode() if server else ""]
+        fixed = {_METHOD_OVERRIDE, *(name for query in queries for name, _ in parse_qsl(query))}
+        credentials = self._access.credentials
+        return lambda place, name: (place == "query" and name in fixed) or credentials.is_reserved(place, name)
 
     def _accepted(self, operation: Operation) -> str:
         """Nothing else is read of the responses, so a broken one costs no operation."""

@@ -25,7 +25,7 @@ class Body:
     files: frozenset[str]
 
     @classmethod
-    def declared(cls, media_type: str, node: Node, fields: dict[str, Schema]) -> Self:
+    def declared(cls, media_type: str, node: Node, files: frozenset[str]) -> Self:
         encoding = field(node, "encoding", dict)
         rules = {str(name): field(encoding, name, dict) for name in encoding}
         styled = {name: rule for name, rule in rules.items() if rule.keys() & {"style", "explode", "allowReserved"}}
@@ -33,7 +33,7 @@ class Body:
             media_type,
             {name: Parameter.declared(name, "query", rule) for name, rule in styled.items()},
             {name: field(rule, "contentType", str).partition(",")[0].strip() for name, rule in rules.items()},
-            frozenset(name for name, schema in fields.items() if is_file(schema)),
+            files,
         )
 
     def encoded(self, value: Any) -> tuple[str, bytes]:

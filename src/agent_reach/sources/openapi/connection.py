@@ -37,13 +37,14 @@ class Request:
 
 
 class Answer(NamedTuple):
-    """`body` is None where it was too large, or `broke_off`."""
+    """`body` is None where it was too large, or `broke_off`. `in_doubt`: an earlier stop may have done the write."""
 
     url: URL
     status: int
     headers: httpx2.Headers
     body: bytes | None
     broke_off: bool = False
+    in_doubt: bool = False
 
     @property
     def location(self) -> URL | None:
@@ -61,7 +62,7 @@ class Connection:
 
     async def send(self, request: Request) -> Answer:
         """From any loop. A redirect that is not followed is the answer. Raises `Fault`."""
-        return await self._loop.arun(self._following(request, MAX_REDIRECTS))
+        return await self._loop.arun(self._following(request, ()))
 
     def close(self) -> None:
         if self._pools:
@@ -71,20 +72,32 @@ class Connection:
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
             await pool.aclose()
 
-    async def _following(self, request: Request, redirects_left: int) -> Answer:
+    async def _following(self, request: Request, visited: tuple[URL, ...]) -> Answer:
         answer = await self._exchange(request)
-        target = answer.location
-        if not redirects_left or target is None or not _is_same_site(request.url, target):
+        target, visited = answer.location, (*visited, request.url)
+        if len(visited) > MAX_REDIRECTS or target is None or not _is_same_site(request.url, target):
             return answer
-        if answer.status in (307, 308) or (answer.status in (301, 302, 303) and request.method in ("GET", "HEAD")):
-            return await self._following(replace(request, url=target), redirects_left - 1)
+        if request.method in ("GET", "HEAD", "OPTIONS") and answer.status in (301, 302, 303, 307, 308):
+            return await self._following(replace(request, url=target), visited)
+        if answer.status in (307, 308) and not any(_is_same_path(target, url) for url in visited):
+            # Some frameworks answer 307 by default, also after a write that went well.
+            in_doubt = answer.status == 307 and target.path.rstrip("/") != request.url.path.rstrip("/")
+            return await self._writing_again(replace(request, url=target), visited, in_doubt=in_doubt)
         if answer.status == 303:  # the write has happened, whatever becomes of the look at its result
             headers = {name: value for name, value in request.headers.items() if name != "content-type"}
             with suppress(Fault):
                 look = replace(request, method="GET", url=target, headers=headers, content=None)
-                result = await self._following(look, redirects_left - 1)
+                result = await self._following(look, visited)
                 return result if result.status < 300 else answer
         return answer
+
+    async def _writing_again(self, request: Request, visited: tuple[URL, ...], *, in_doubt: bool) -> Answer:
+        try:
+            answer = await self._following(request, visited)
+        except Fault as fault:
+            fault.kind = "partial" if in_doubt and fault.kind == "failed" else fault.kind
+            raise
+        return answer._replace(in_doubt=in_doubt or answer.in_doubt)
 
     async def _exchange(self, request: Request) -> Answer:
         origin = origin_of(request.url)
@@ -136,6 +149,10 @@ def _is_same_site(here: URL, there: URL) -> bool:
     """The same origin, or the step from http to https on the usual ports."""
     upgraded = f"https://{here.netloc.decode()}" if here.port is None else None
     return origin_of(there) in (origin_of(here), upgraded) and not there.userinfo
+
+
+def _is_same_path(one: URL, other: URL) -> bool:
+    return (one.scheme, one.path) == (other.scheme, other.path)
 
 
 def _reason(error: Exception) -> str:

@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.foreign import Fault
-from agent_reach.catalog.schema import Schema
+from agent_reach.catalog.schema import Schema, alternatives
 from agent_reach.errors import DefinitionError
 from agent_reach.sources.openapi.bodies import Body, has_structure, is_file, sent_as
 from agent_reach.sources.openapi.document import Document, Node, Operation, field, prose
 from agent_reach.sources.openapi.flattening import Fields, fields_of
 from agent_reach.sources.openapi.headers import is_header_name
-from agent_reach.sources.openapi.media import best_of
+from agent_reach.sources.openapi.media import MULTIPART, best_of, essence
 from agent_reach.sources.openapi.paths import variables_in
 from agent_reach.sources.openapi.schemas import Schemas
 from agent_reach.sources.openapi.styles import STYLES, Parameter
+
+IsReserved = Callable[[str, str], bool]
+"""Whether the parameter of this place and name is not the model's to give."""
 
 
 class BodyInput(NamedTuple):
@@ -45,17 +48,16 @@ class Inputs:
 
 
 class InputReader:
-    """`is_reserved(place, name)` says which parameters are not the model's to give. Raises `DefinitionError`."""
+    """Raises `DefinitionError`."""
 
-    def __init__(self, document: Document, is_reserved: Callable[[str, str], bool]) -> None:
+    def __init__(self, document: Document) -> None:
         self._document = document
         self._schemas = Schemas(document)
-        self._is_reserved = is_reserved
 
-    def read(self, operation: Operation) -> tuple[Inputs, Schema]:
+    def read(self, operation: Operation, is_reserved: IsReserved) -> tuple[Inputs, Schema]:
         """With the schema of the tool's arguments."""
         arguments, parameters = Fields({}, []), dict[str, Parameter]()
-        declared = self._declared(operation)
+        declared = self._declared(operation, is_reserved)
         for (place, name), node in declared.items():
             argument = name if name not in parameters else _unused(f"{name}_{place}", [*parameters, *_names(declared)])
             parameters[argument] = Parameter.declared(name, place, node)
@@ -66,7 +68,7 @@ class InputReader:
         schema |= {"required": arguments.required} if arguments.required else {}
         return Inputs(parameters, body), self._schemas.standalone(schema)
 
-    def _declared(self, operation: Operation) -> dict[tuple[str, str], Node]:
+    def _declared(self, operation: Operation, is_reserved: IsReserved) -> dict[tuple[str, str], Node]:
         """Those of the path come first, and so keep their names. The operation's own replace its path's."""
         variables = variables_in(operation.path)
         found: dict[tuple[str, str], Node] = {("path", name): {"schema": {"type": "string"}} for name in variables}
@@ -75,7 +77,7 @@ class InputReader:
             place, name = _place_and_name(node)
             if place == "header":
                 name = next((known for at, known in found if at == place and known.lower() == name.lower()), name)
-            if name in variables if place == "path" else not self._is_reserved(place, name):
+            if name in variables if place == "path" else not is_reserved(place, name):
                 found[place, name] = node
         return dict(sorted(found.items(), key=lambda item: list(STYLES).index(item[0][0])))
 
@@ -93,20 +95,30 @@ class InputReader:
         if not has_structure(media_type):
             schema = _as_text(schema, media_type)
         fields = fields_of(schema, self._schemas)
-        shapes = {name: self._behind(held) for name, held in fields.properties.items()} if fields else {}
-        body = Body.declared(media_type, media, shapes)
+        files = self._files_in(schema) if essence(media_type) == MULTIPART else frozenset()
+        body = Body.declared(media_type, media, files)
         if fields is None or fields.properties.keys() & arguments.properties.keys():
             name = "body" if "body" not in arguments.properties else _unused("request_body", [*arguments.properties])
             arguments.properties[name] = _described(schema, prose(node, "description"))
             arguments.required.extend([name] * is_required)
             return BodyInput(body, is_required, name)
         for name, held in fields.properties.items():
-            arguments.properties[name] = _noted(held, is_needed=name in fields.required and not is_required)
+            is_needed = name in fields.required and not is_required
+            arguments.properties[name] = _noted(held, is_upload=name in files, is_needed=is_needed)
         arguments.required.extend(fields.required * is_required)
         return BodyInput(body, is_required, None, tuple(fields.properties), tuple(fields.required))
 
-    def _behind(self, schema: Any) -> Any:
-        return self._schemas.target(schema["$ref"]) if isinstance(schema, dict) and "$ref" in schema else schema
+    def _files_in(self, body: Schema) -> frozenset[str]:
+        """The fields that hold a file or a list of them, in any of the body's shapes."""
+        root = self._schemas.standalone(body)
+        fields = (pair for shape in alternatives(root, root) for pair in shape.get("properties", {}).items())
+        return frozenset(name for name, held in fields if _holds_file(held, root))
+
+
+def _holds_file(schema: Any, root: Schema) -> bool:
+    shapes = alternatives(schema, root)
+    items = [item for shape in shapes for item in alternatives(shape.get("items"), root)]
+    return any(map(is_file, shapes + items))
 
 
 def _place_and_name(parameter: Node) -> tuple[str, str]:
@@ -138,9 +150,9 @@ def _described(schema: Schema, description: str) -> Schema:
     return schema | {"description": description} if description else schema
 
 
-def _noted(schema: Any, *, is_needed: bool) -> Any:
+def _noted(schema: Any, *, is_upload: bool, is_needed: bool) -> Any:
     """Says what the schema of a flattened field cannot."""
     if not isinstance(schema, dict):
         return schema
-    notes = ["The file's content, as text."] * is_file(schema) + ["Required, unless no body is sent."] * is_needed
+    notes = ["The file's content, as text."] * is_upload + ["Required, unless no body is sent."] * is_needed
     return _described(schema, " ".join([prose(schema, "description"), *notes]).strip())

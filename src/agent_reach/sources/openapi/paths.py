@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from urllib.parse import quote, unquote
 
 from agent_reach.catalog.foreign import Fault
@@ -19,12 +18,15 @@ class Template:
 
     def __init__(self, written: str) -> None:
         self.path, _, self.query = written.partition("#")[0].partition("?")
-        self.segments = _segments(self.path)
-        self.fixed_segments = sum("{" not in segment for segment in self.segments)
+        # What stands around the variables of each segment. Many servers route without regard to case.
+        self._pieces = [VARIABLE.split(segment)[::2] for segment in _segments(self.path.lower())]
+        self._exactness = [(len(pieces) == 1, len("".join(pieces))) for pieces in self._pieces]
 
     def check(self) -> None:
         if not self.path.startswith("/") or _climbs(self.path) or has_control_character(self.path + self.query):
             raise DefinitionError("a path must start with '/', and have no '.' or '..' between its slashes.")
+        if VARIABLE.search(self.query):
+            raise DefinitionError("a path cannot have a variable in its query. Declare a query parameter.")
 
     def filled(self, texts: Mapping[str, str], others: Iterable["Template"]) -> str:
         """`texts` are escaped. `others` are the paths that take the same method. Raises `Fault`."""
@@ -34,21 +36,21 @@ class Template:
         path = "".join(pieces)
         if _climbs(path):
             raise _refusal(texts, "'.' and '..' are not allowed in a path")
-        segments = _segments(_decoded(path))
+        segments = _segments(_decoded(path).lower())
         if rival := next((other for other in others if other._takes_from(self, segments)), None):
             raise _refusal(texts, f"that would lead to {rival.path}, which is another operation")
         return path
 
     def _takes_from(self, meant: "Template", segments: list[str]) -> bool:
-        """Whether a server would route here. Many decode `%2F` first, and a fixed segment wins over a variable."""
-        if len(segments) != len(self.segments):
+        """Whether a server would route here. Many decode `%2F` first, and fixed text wins over a variable."""
+        if len(segments) != len(self._pieces) or not all(map(_fits, segments, self._pieces)):
             return False
-        wins = len(segments) != len(meant.segments) or self.fixed_segments > meant.fixed_segments
-        return wins and all(map(_fits, segments, self._fixed_pieces))
+        return len(segments) != len(meant._pieces) or self._is_more_exact_than(meant)
 
-    @cached_property
-    def _fixed_pieces(self) -> list[list[str]]:
-        return [VARIABLE.split(segment)[::2] for segment in self.segments]
+    def _is_more_exact_than(self, other: "Template") -> bool:
+        """Some routers take the path that is fixed soonest, and others the one with most fixed segments."""
+        own, others = (sum(is_fixed for is_fixed, _ in each._exactness) for each in (self, other))
+        return self._exactness > other._exactness or own > others
 
 
 def variables_in(path: str) -> list[str]:

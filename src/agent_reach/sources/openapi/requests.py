@@ -1,6 +1,6 @@
 """Builds the request for one call, from the model's arguments and the owner's credentials."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
@@ -12,7 +12,7 @@ from agent_reach.catalog.foreign import Fault
 from agent_reach.sources.openapi.connection import Request
 from agent_reach.sources.openapi.credentials import Proof
 from agent_reach.sources.openapi.headers import has_control_character
-from agent_reach.sources.openapi.inputs import Inputs
+from agent_reach.sources.openapi.inputs import Inputs, IsReserved
 from agent_reach.sources.openapi.paths import Template, check_value
 from agent_reach.sources.openapi.styles import Pair, Parameter, joined_pairs
 
@@ -28,7 +28,7 @@ class RequestForm:
     neighbours: Sequence[Template]
     inputs: Inputs
     accept: str
-    is_reserved: Callable[[str, str], bool]
+    is_reserved: IsReserved
 
     def filled(self, server: URL, arguments: Mapping[str, Any], proof: Proof) -> Request:
         """Raises `Fault`."""
@@ -64,7 +64,7 @@ class RequestForm:
         return headers
 
     def _pairs(self, place: str, arguments: Mapping[str, Any]) -> list[Pair]:
-        """The keys of an exploded object become names, and could pass for a credential's."""
+        """The keys of an exploded object become names, and could pass for one that is reserved."""
         pairs = [pair for _, parameter, value in self._given(place, arguments) for pair in parameter.pairs(value)]
         for name, _ in pairs:
             if self.is_reserved(place, unquote(name)):

@@ -5,13 +5,12 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any
 
-from agent_reach.catalog.schema import MAX_DEPTH, Schema, rewrite, subschemas
+from agent_reach.catalog.schema import MAX_DEPTH, MAX_UNION_STEPS, Schema, rewrite, subschemas
 from agent_reach.errors import DefinitionError
 from agent_reach.sources.openapi.dialect import ANNOTATIONS, translated
 from agent_reach.sources.openapi.document import Document, steps_of
 
 MAX_SUBSCHEMAS = 2000
-MAX_UNION_STEPS = 5000
 
 _MAX_INLINED_DEPTH = 5
 
@@ -51,7 +50,7 @@ class Schemas:
         return targets
 
     def _check_unions(self, reference: str) -> None:
-        """Whatever reads a schema opens its unions, and unions of shared unions take exponential time."""
+        """On unions of shared unions, the validator takes exponential time to say what is wrong with a value."""
         waiting: list[tuple[Any, frozenset[str]]] = [({"$ref": reference}, frozenset())]
         for _ in range(MAX_UNION_STEPS):
             schema, followed = waiting.pop()

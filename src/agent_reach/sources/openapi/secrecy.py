@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+from urllib.parse import quote
 
 from agent_reach.sources.placeholders import Placeholders
 
@@ -21,7 +22,8 @@ class Secrets(Placeholders):
     def keep_secret(self, value: str) -> None:
         value = value.strip()
         in_json = json.dumps(value)[1:-1]
-        for form in {value, in_json, in_json.replace("/", "\\/"), html.escape(value)}:
+        in_lower_case = re.sub("%..", lambda escape: escape[0].lower(), quote(value, safe=""))
+        for form in {value, in_json, in_json.replace("/", "\\/"), html.escape(value), quote(value), in_lower_case}:
             super().keep_secret(form)
 
     def masked_data(self, value: Any) -> Any:

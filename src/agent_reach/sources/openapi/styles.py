@@ -92,6 +92,8 @@ class Parameter:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():  # a schema takes 7.0 for an integer, and a server does not
+        value = int(value)
     return value if isinstance(value, str) else json_text(value)
 
 
