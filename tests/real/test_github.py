@@ -1,6 +1,8 @@
 """GitHub's own description, from the package @octokit/openapi. GitHub itself is never called."""
 
 import json
+import random
+import re
 
 import jsonschema_rs
 import pytest
@@ -52,17 +54,15 @@ def test_every_schema_stands_alone(github):
     assert not validators["issues_create"].is_valid({"owner": "o", "repo": "r", "title": "t", "labels": 1})
 
 
-def test_requests_are_routed_within_the_budget(github):
-    """It shows that routing works at this size, and not how well: the first and last are not among the five shown."""
-    wanted = {
-        "Open an issue about the login bug": "issues_create",
-        "Merge pull request 42": "pulls_merge",
-        "What is the latest release of this repository?": "repos_get_latest_release",
-        "Cancel the workflow run that is stuck": "actions_cancel_workflow_run",
-        "Who follows the user octocat?": "users_list_followers_for_user",
-    }
-    for request, name in wanted.items():
-        route = github.route(request)
-        assert route.tools
+def test_operations_are_routed_from_their_own_summaries(github, description):
+    """A floor that shows routing to work at this size. It says nothing of how people's own words fare."""
+    paths = json.loads(description.read_text("utf-8"))["paths"]
+    operations = [entry[method] for entry in paths.values() for method in sorted(entry.keys() & METHODS)]
+    current = [operation for operation in operations if not operation.get("deprecated")]
+    missed = []
+    for operation in random.Random(0).sample(current, 50):
+        route = github.route(operation["summary"])
         assert route.tokens <= github.config.context_budget_tokens
-        assert name in names(github.search(request, k=10))
+        if re.sub(r"\W", "_", operation["operationId"]) not in names(route.tools):
+            missed.append(operation["summary"])
+    assert len(missed) <= 5, missed
