@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from agent_reach.reach import Reach
     from agent_reach.routing.route import Match, Route
     from agent_reach.sources.register import register
+    from agent_reach.state.events.stats import Stats
     from agent_reach.state.example import Example
 
 __all__ = [
@@ -44,6 +45,7 @@ __all__ = [
     "Run",
     "RunStep",
     "StateError",
+    "Stats",
     "Status",
     "StreamEvent",
     "Tool",
@@ -68,6 +70,7 @@ _HOMES = {
     "reach": ("Reach",),
     "routing.route": ("Match", "Route"),
     "sources.register": ("register",),
+    "state.events.stats": ("Stats",),
     "state.example": ("Example",),
 }
 

@@ -6,7 +6,16 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ImportString, JsonValue, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ImportString,
+    JsonValue,
+    SecretStr,
+    ValidationError,
+    model_validator,
+)
 from pydantic_settings import (
     BaseSettings,
     InitSettingsSource,
@@ -34,6 +43,12 @@ _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(va
 
 def _as_mode(value: object) -> str:
     return {"true": "misses", "false": "off"}.get(str(value).lower(), str(value).lower())
+
+
+class _Holder(BaseModel, extra="forbid"):
+    token: SecretStr
+    user: str = ""
+    scopes: list[str] = Field(default_factory=list)
 
 
 class ReachConfig(BaseSettings):
@@ -84,8 +99,13 @@ class ReachConfig(BaseSettings):
     overrides: dict[str, dict[str, Any]] = Field(default_factory=dict)
     server_wait: _Wait = 5.0
 
+    event_days: _Seconds = 30.0
+    max_events: Annotated[int, Field(ge=0)] = 2_000_000
+    keep_text: bool = True
+
     state: _Place | None = None
     token: SecretStr | None = None
+    tokens: dict[str, _Holder] = Field(default_factory=dict)
 
     def __init__(self, **settings: Any) -> None:
         _refuse_unknown(settings, "ReachConfig")
@@ -95,8 +115,12 @@ class ReachConfig(BaseSettings):
         except SettingsError as error:
             raise ConfigError(f"Bad setting: {error}. A variable gives a list or a table as JSON.") from None
         except ValidationError as error:
-            problems = "; ".join(f"{item['loc'][0]}: {item['msg']}" for item in error.errors())
+            problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
             raise ConfigError(f"Bad setting. {problems}.") from None
+
+    def _secrets(self) -> list[str]:
+        held = [self.api_key, self.encoder_api_key, self.token, *(holder.token for holder in self.tokens.values())]
+        return [secret.get_secret_value() for secret in held if secret]
 
     @model_validator(mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from agent_reach.config import ReachConfig
 from agent_reach.execution.executor import Executor
 from agent_reach.execution.jobs import Jobs
 from agent_reach.execution.recording import Recorder
+from agent_reach.execution.reporting import Report
 from agent_reach.execution.shaping import Shaper
 from agent_reach.following import Followed
 from agent_reach.guard.approvals import Approvals
@@ -32,6 +33,8 @@ from agent_reach.routing.route import Match, Route
 from agent_reach.routing.router import Router
 from agent_reach.sources.openapi.options import ApiOptions
 from agent_reach.sources.register import as_tool, origin_of
+from agent_reach.state.events.stats import Stats
+from agent_reach.state.events.window import Moment, Window
 from agent_reach.state.example import Example
 from agent_reach.state.state import State
 
@@ -54,15 +57,15 @@ class Reach:
         count = config.token_counter or count_tokens
         built_ins: dict[str, Tool] = {}
         self._catalog = Catalog(default_registry if tools is None else None, config.overrides)
-        self._state = State(config.state)
+        self._state = State(config)
         self._loop = BackgroundLoop()
-        self._executor = Executor(config)
+        self._executor = Executor(config, self._state.journal)
         self._shaper = Shaper(config, self._state, count)
         self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
         self._pins = Pins(self._state)
         self._servers = Followed(self._catalog, self._pins, self._loop, config.server_wait)
         self._guard = Guard(
-            config, self._catalog, built_ins, self._state.turns, self._executor.is_down, self._servers.account_for
+            config, self._catalog, built_ins, self._state, self._executor.is_down, self._servers.account_for
         )
         self._recorder = Recorder(self._state, self._run)
         self._jobs = Jobs(self._state, self._recorder, self._loop, config.max_jobs)
@@ -102,15 +105,16 @@ class Reach:
         self, name: str, arguments: Arguments = None, *, context: Context | None = None, conversation: str | None = None
     ) -> Outcome:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
-        name, arguments = unwrapped(name, arguments)
+        (name, arguments), caller = unwrapped(name, arguments), Caller.of(context, conversation)
         try:
-            call = await self._guard.admit(name, arguments, Caller.of(context, conversation))
+            call = await self._guard.admit(name, arguments, caller)
+            self._router.reporter.used(call)
             if call.tool.risk == "high" and (parked := await self._approvals.park(call)):
                 return parked
             is_recorded = call.tool.has_side_effects or call.tool.asynchronous
             outcome = await self._ledger.run(call) if is_recorded else (await self._run(call))[0]
         except Stop as stop:
-            return Outcome(stop.status, stop.text, name=name)
+            return self._guard.refusal(name, arguments, caller, stop)
         if outcome.status in (Status.OK, Status.STARTED) and (lesson := self._learner.lesson_in(call)):
             await asyncio.to_thread(self._learner.remember, lesson)
         return outcome
@@ -119,8 +123,9 @@ class Reach:
         return await (self._jobs.start if call.tool.asynchronous else self._recorder.run)(call_id, call)
 
     async def _run(self, call: Call) -> tuple[Outcome, Work | None]:
-        ending = await self._executor.run(call)
-        outcome = await self._shaper.shape(call, ending)
+        with Report(self._state.journal, call) as report:
+            ending = report.ended(await self._executor.run(call))
+            report.outcome = outcome = await self._shaper.shape(call, ending)
         self._guard.repeats.note(call, outcome, retries_spent=ending.transient, in_doubt=ending.in_doubt)
         return outcome, ending.late
 
@@ -176,6 +181,14 @@ class Reach:
         """Remove the examples that `learned` would list, and return how many they were."""
         return self._learner.forget(tool_name, user, query)
 
+    # Health
+
+    def stats(self, since: Moment = "24h", until: Moment | None = None) -> Stats:
+        """The figures of a time, and its missed requests. A span such as "7d", or seconds, counts back from now."""
+        from agent_reach.state.events.health import Health  # and with it NumPy
+
+        return Health(self._state).stats(Window.of(since, until))
+
     # Approval
 
     async def aapprove(self, id: str, *, by: str | None = None, always: bool = False) -> Outcome:
@@ -205,6 +218,9 @@ class Reach:
         return await self._jobs.cancel(str(id), _asker(context, conversation))
 
     # Twins
+
+    async def astats(self, since: Moment = "24h", until: Moment | None = None) -> Stats:
+        return await asyncio.to_thread(self.stats, since, until)
 
     async def atask(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
         return await asyncio.to_thread(self.task, id, context=context, conversation=conversation)

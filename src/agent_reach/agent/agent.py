@@ -21,6 +21,7 @@ from agent_reach.models.endpoint import Endpoint
 from agent_reach.models.messages import Model
 from agent_reach.models.meter import Meter
 from agent_reach.reach import Reach, Source
+from agent_reach.tracing import span
 
 if TYPE_CHECKING:
     from agent_reach.agent.plans.plan import GoalOrPlan
@@ -193,7 +194,8 @@ class Agent:
     async def _turn(self, caller: Caller, emit: Emit | None = None) -> AsyncIterator[Turn]:
         async with self._queue.turn(caller.owner):
             history = await History.load(self.reach._state, caller.owner)
-            yield Turn(self.reach, Meter(self._model), self._endpoint, self._instructions, caller, history, emit)
+            with span("invoke_agent", "", caller.owner.conversation, self._endpoint.attributes):
+                yield Turn(self.reach, Meter(self._model), self._endpoint, self._instructions, caller, history, emit)
 
     def _runner(self, on_step: OnStep | None) -> "Runner":
         from agent_reach.agent.plans.runner import Runner  # and with it the state, and the reader of files

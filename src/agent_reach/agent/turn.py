@@ -1,7 +1,7 @@
 """One turn: route, ask the model, run its calls, and again until it answers."""
 
 import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from agent_reach.agent.calling import Calling, meant_by
 from agent_reach.agent.events import Emit, StreamEvent
@@ -12,7 +12,7 @@ from agent_reach.agent.trimming import fits, trimmed
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import compact_json, count_tokens, shorten
-from agent_reach.catalog.wire import Definition
+from agent_reach.catalog.wire import Definition, name_of
 from agent_reach.catalog.words import has_chinese
 from agent_reach.errors import ModelError
 from agent_reach.models.chat_format import REPLAYED, to_chat
@@ -114,9 +114,20 @@ class Turn:
             if kept != history.messages:
                 history.restart(kept)
                 system, tools = exposure.offer(route)
+        self._note_listed(tools)
         if closing:
             history.hold(Message("user", closing, note=True))
         return [system, *history.messages], tools
+
+    def _note_listed(self, tools: list[Definition]) -> None:
+        """The first request may list more than was routed, or less, to keep the provider's cache."""
+        listing = self.reach._state.turns.current(self.caller.owner).listing
+        if listing is not None and not (self.calls or self.model.usage.requests):
+            sent = [
+                *tools,
+                *(tool for message in self.history.messages for tool in (*message.tools, *message.described)),
+            ]
+            listing.listed = set(map(name_of, sent))
 
     async def _ask(self, messages: list[Message], tools: list[Definition]) -> Message:
         return await self.model.complete(messages, tools, **({"on_text": self._say} if self.emit else {}))
@@ -141,6 +152,8 @@ class Turn:
             self.emit(StreamEvent("text", text))
 
     async def _reply(self, text: str, *, stopped: bool) -> Reply:
+        status, usage = "stopped" if stopped else "ok", asdict(self.model.usage)
+        self.reach._state.journal.note("reply", self.caller.owner, "", status, text=text, **usage)
         return Reply(text, self.calls, await self._pending(), stopped, self.model.usage)
 
     async def _catch_up(self) -> bool:

@@ -19,13 +19,30 @@ from agent_reach.cli.lint import lint
 from agent_reach.cli.output import complain
 from agent_reach.cli.route import route
 from agent_reach.cli.run import run
+from agent_reach.cli.stats import stats
 from agent_reach.cli.tasks import tasks
 from agent_reach.cli.tools import tools
 from agent_reach.errors import ReachError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("eval")(evaluate)
-for command in (route, call, chat, run, tools, approvals, changes, tasks, lint, learn, learned, forget, mcp, serve):
+for command in (
+    route,
+    call,
+    chat,
+    run,
+    tools,
+    approvals,
+    changes,
+    tasks,
+    stats,
+    lint,
+    learn,
+    learned,
+    forget,
+    mcp,
+    serve,
+):
     app.command()(command)
 
 

@@ -24,6 +24,7 @@ class Ending(NamedTuple):
     transient: bool = False
     in_doubt: bool = False
     late: Work | None = None
+    retries: int = 0
 
 
 def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Ending:
@@ -51,6 +52,11 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
     return Ending(
         Status.FAILED, text=f"{name} failed with {cause}.{partly} {advice}", transient=transient, in_doubt=True
     )
+
+
+def cause_of(tool: Tool, ending: Ending) -> str:
+    """Without the advice to give up."""
+    return ending.text.removesuffix(_GIVE_UP.format(name=tool.name)).strip()
 
 
 def cancelled(tool: Tool, error: Cancelled) -> Ending:

@@ -16,9 +16,10 @@ from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError
 from agent_reach.execution.attempts import Attempts, Cancelled, Overdue, Stuck, run_inline
 from agent_reach.execution.breaker import Breaker, Pass
-from agent_reach.execution.endings import Ending, cancelled, failure, unavailable
+from agent_reach.execution.endings import Ending, cancelled, cause_of, failure, unavailable
 from agent_reach.execution.rates import Rate
 from agent_reach.execution.retries import wait_before_retry
+from agent_reach.state.events.journal import Journal
 
 log = logging.getLogger("agent_reach.execution")
 
@@ -34,13 +35,18 @@ class _Health(NamedTuple):
 
 
 class Executor:
-    def __init__(self, config: ReachConfig) -> None:
+    def __init__(self, config: ReachConfig, journal: Journal) -> None:
+        self._journal = journal
         self._config = config
         self._health: dict[str, _Health] = {}
 
     def is_down(self, tool: Tool) -> bool:
         health = self._health.get(tool.key)
         return health is not None and (health.breaker.is_open or health.attempts.stuck)
+
+    def open_breakers(self) -> dict[str, float]:
+        """The seconds until each tool is tried again."""
+        return {key: each.breaker.seconds_left for key, each in list(self._health.items()) if each.breaker.is_open}
 
     def obstacle(self, tool: Tool, *, starting: bool = False) -> str | None:
         """Why the tool cannot run just now, if it cannot. With `starting`, a call is counted against its rate."""
@@ -72,20 +78,22 @@ class Executor:
         retries = 0
         while True:
             try:
-                return Ending(Status.OK, await self._attempt(call, signature, attempts))
+                return Ending(Status.OK, await self._attempt(call, signature, attempts), retries=retries)
             except Stuck:
                 return unavailable(call.tool, _STUCK)
             except Cancelled as error:
-                return cancelled(call.tool, error)
+                return cancelled(call.tool, error)._replace(retries=retries)
             except Exception as error:
                 ending = failure(call.tool, signature.function, error)
                 _log_failure(call.tool, ending, error)
                 may_retry = ending.transient and not (once or attempts.stuck or (call.job and call.job.cancelled))
                 wait = wait_before_retry(call.tool, self._config, error, retries) if may_retry else None
             if wait is None:
-                return ending
-            await asyncio.sleep(wait)
+                return ending._replace(retries=retries)
             retries += 1
+            why = {"arguments": call.arguments, "text": cause_of(call.tool, ending)}
+            self._journal.note("retry", call.caller.owner, call.tool.name, ending.status.value, retry=retries, **why)
+            await asyncio.sleep(wait)
 
     async def _attempt(self, call: Call, signature: Signature, attempts: Attempts) -> Any:
         tool = call.tool

@@ -40,6 +40,7 @@ class Jobs:
     async def start(self, call_id: str, call: Call) -> Outcome:
         """For a claimed call. Its own outcome if that comes quickly, else `started`."""
         job = Job()
+        self._state.journal.note("job", call.caller.owner, call.tool.name, "started", id=call_id)
         running = self._loop.start(self._carry_out(call_id, call.with_context(_job=job), job))
         with self._lock:
             self._unfinished = {each for each in self._unfinished if not each.done()} | {running}
@@ -87,13 +88,19 @@ class Jobs:
             async with crew.slots:
                 begin = self._state.stores.jobs.begin
                 job.begun = await asyncio.to_thread(begin, call_id, repeatable=call.tool.is_repeatable)
-                return await self._recorder.run(call_id, call) if job.begun else outcome
+                if job.begun:
+                    outcome = call.ended(
+                        Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN, "Interrupted."
+                    )
+                    outcome = await self._recorder.run(call_id, call)
+                return outcome
         except StateError as error:
             log.error("%s did not run, because it could not be recorded. %s", call.tool.key, error)
             outcome = replace(outcome, status=Status.REFUSED, text="It did not run: it could not be recorded.")
             return outcome
         finally:
             crew.jobs.pop(call_id, None)
+            self._state.journal.note("job", call.caller.owner, call.tool.name, outcome.status.value, id=call_id)
             if not job.begun:
                 await self._recorder.finish(call_id, outcome)
 

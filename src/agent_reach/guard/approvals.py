@@ -51,6 +51,9 @@ class Approvals:
         self._live[record.id] = call.caller
         if len(self._live) > _MAX_LIVE_CONTEXTS:
             self._live.popitem(last=False)
+        self._state.journal.note(
+            "approval", call.caller.owner, call.tool.name, "waiting", id=record.id, arguments=call.arguments
+        )
         self.announce(record.id, call.tool)
         return record.outcome
 
@@ -80,6 +83,8 @@ class Approvals:
         record = await self.record(call_id)
         if record is not None and await asyncio.to_thread(self._state.stores.calls.refuse, call_id, by, text):
             self._guard.repeats.note_denied(record.caller.owner, record.digest)
+            decision = {"id": call_id, "by": by, "text": reason or None}
+            self._state.journal.note("approval", record.caller.owner, record.outcome.name, "denied", **decision)
         self._live.pop(call_id, None)
         return await self._ending(call_id)
 
@@ -97,6 +102,7 @@ class Approvals:
     def _claim(self, call_id: str, call: Call, by: str | None, *, always: bool) -> str | None:
         if not self._state.stores.calls.claim(call_id, call, by):
             return None
+        self._state.journal.note("approval", call.caller.owner, call.tool.name, "approved", id=call_id, by=by)
         if always:
             self._state.stores.allowed.add(call.tool, by)
         return call_id

@@ -3,13 +3,15 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from agent_reach.background import in_daemon_thread
 from agent_reach.catalog.access import preferred
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Context
-from agent_reach.catalog.outcome import Status, Stop
+from agent_reach.catalog.outcome import Outcome, Status, Stop
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.signature import BadArguments
 from agent_reach.catalog.tokens import shorten
@@ -19,7 +21,7 @@ from agent_reach.errors import ReachToolError, did_you_mean
 from agent_reach.guard.arguments import ArgumentCheck, bad_arguments
 from agent_reach.guard.problems import field_name
 from agent_reach.guard.repeats import Repeats
-from agent_reach.state.turns import Turns
+from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.guard")
 
@@ -34,11 +36,12 @@ class Guard:
         config: ReachConfig,
         catalog: Catalog,
         built_ins: Mapping[str, Tool],
-        turns: Turns,
+        state: State,
         is_down: Callable[[Tool], bool],
         account_for: Callable[[str], Awaitable[None]],
     ) -> None:
-        self.repeats = Repeats(turns, config.repeat_window)
+        self.repeats = Repeats(state.turns, config.repeat_window)
+        self._journal = state.journal
         self._arguments = ArgumentCheck(config)
         self._catalog = catalog
         self._built_ins = built_ins
@@ -53,6 +56,15 @@ class Guard:
             raise self.repeats.note_rejected(caller.owner, stop) from None
         self.repeats.check(call)
         return call
+
+    def refusal(self, name: str, arguments: object, caller: Caller, stop: Stop) -> Outcome:
+        """An event names only a tool that exists: any other name is the model's text."""
+        tool = self._built_ins.get(name) or self._catalog.get(name)
+        given = partial(_as_data, arguments)
+        self._journal.note(
+            "refusal", caller.owner, tool.name if tool else "", stop.status.value, arguments=given, text=stop.text
+        )
+        return Outcome(stop.status, stop.text, name=name)
 
     async def find(self, name: str, context: Context) -> Tool:
         if isinstance(name, str) and name not in self._built_ins and not self._catalog.snapshot().versions(name):
@@ -86,6 +98,13 @@ class Guard:
         if tool.handler is not None and tool.handler.schema_is_derived:
             return (await self.check(tool, given, caller)).arguments
         return self._arguments.check(tool, given)[0]
+
+
+def _as_data(arguments: object) -> object:
+    try:
+        return parse_arguments(arguments)
+    except Unreadable:
+        return arguments if isinstance(arguments, str) else None
 
 
 async def _fitted_to_code(tool: Tool, arguments: dict[str, Any], caller: Caller) -> dict[str, Any]:

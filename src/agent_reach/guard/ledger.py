@@ -52,8 +52,11 @@ class Ledger:
         found = "it did happen" if happened else "it did not happen, and may be made again"
         calls = self._state.stores.calls
         resolved = await asyncio.to_thread(calls.resolve, call_id, by, status, f"A person has checked: {found}.")
-        if resolved and not happened and (record := await asyncio.to_thread(calls.get, call_id)):
-            self._repeats.forgive(record.caller.owner, record.tool, record.digest)
+        if resolved and (record := await asyncio.to_thread(calls.get, call_id)):
+            finding = "happened" if happened else "did_not_happen"
+            self._state.journal.note("approval", record.caller.owner, record.outcome.name, finding, id=call_id, by=by)
+            if not happened:
+                self._repeats.forgive(record.caller.owner, record.tool, record.digest)
 
 
 def unrecorded(call: Call, error: StateError) -> Stop:

@@ -17,6 +17,7 @@ from agent_reach.models.failures import Rejected, ToolsRejected
 from agent_reach.models.json_calling import AnswerStream, as_text, from_text, reply_schema
 from agent_reach.models.markup import Curtain, recovered
 from agent_reach.models.messages import Message, OnText
+from agent_reach.tracing import span
 
 log = logging.getLogger("agent_reach.models")
 
@@ -44,9 +45,13 @@ class Connection:
         on_text: OnText | None = None,
     ) -> Message:
         api = self._api or await asyncio.to_thread(self._connect)
-        if schema is not None:
-            return await self._loop.arun(self._in_json(api, messages, schema, on_text))
-        return await self._loop.arun(self._converse(api, messages, tools, on_text))
+        with span("chat", self._endpoint.model, "", self._endpoint.attributes, is_client=True) as ending:
+            if schema is not None:
+                answer = await self._loop.arun(self._in_json(api, messages, schema, on_text))
+            else:
+                answer = await self._loop.arun(self._converse(api, messages, tools, on_text))
+            ending |= answer.usage._attributes()
+        return answer
 
     def close(self) -> None:
         with self._lock:

@@ -38,6 +38,13 @@ class Endpoint:
         return f"{self.provider.name} {urlsplit(self.address).netloc.lower()}{model}"
 
     @property
+    def attributes(self) -> dict[str, str]:
+        """As OpenTelemetry names them."""
+        renamed = {"openai-responses": "openai", "compatible": "openai", "gemini": "gcp.gemini"}
+        provider = renamed.get(self.provider.name, self.provider.name)
+        return {"gen_ai.provider.name": provider, "gen_ai.request.model": self.model}
+
+    @property
     def exposure(self) -> str:
         return self.config.exposure or ("frozen" if self.provider.api == "anthropic" else "sticky")
 

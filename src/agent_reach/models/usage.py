@@ -18,6 +18,15 @@ class Usage:
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
+    def _attributes(self) -> dict[str, int]:
+        """As OpenTelemetry names them."""
+        return {
+            "gen_ai.usage.input_tokens": self.input_tokens,
+            "gen_ai.usage.cache_read.input_tokens": self.cached_tokens,
+            "gen_ai.usage.cache_creation.input_tokens": self.cache_write_tokens,
+            "gen_ai.usage.output_tokens": self.output_tokens,
+        }
+
 
 def count_at(reported: object, *path: str) -> int:
     """Servers leave out, or give as null, whichever of these figures they like."""

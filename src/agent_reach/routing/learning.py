@@ -18,6 +18,7 @@ MAX_CHARACTERS = 2000
 class Learner:
     def __init__(self, config: ReachConfig, catalog: Catalog, state: State) -> None:
         self._mode = config.learning
+        self._keeps_text = config.keep_text
         self._catalog = catalog
         self._state = state
 
@@ -32,7 +33,7 @@ class Learner:
     def lesson_in(self, call: Call) -> Example | None:
         """What a call that succeeded teaches, if anything. A follow-up means nothing without the turns before it."""
         owner, name = call.caller.owner, call.tool.name
-        if self._mode == "off" or not owner.conversation or name not in self._catalog:
+        if self._mode == "off" or not self._keeps_text or not owner.conversation or name not in self._catalog:
             return None
         turn = self._state.turns.current(owner)
         if turn.is_small_talk or name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:

@@ -46,6 +46,7 @@ class Route:
     tokens: int
     shrunk: list[str]
     _definitions: list[dict[str, Any]] = field(repr=False)
+    _left_out: list[str] = field(repr=False, compare=False)  # wanted, but for the budget
     _ceiling: int = field(repr=False, compare=False)
     _cost_of_all: Callable[[], int] = field(repr=False, compare=False)
     _widened: Callable[[list[Tool], frozenset[str]], "Route"] = field(repr=False, compare=False)

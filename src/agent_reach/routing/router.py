@@ -1,6 +1,5 @@
 """Decides which tools a model is shown: rank, carry over, cut off, pack."""
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.registry import Catalog
-from agent_reach.catalog.tokens import TokenCounter, shorten
+from agent_reach.catalog.tokens import TokenCounter
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import StateError
@@ -18,15 +17,15 @@ from agent_reach.routing.budget import Budget
 from agent_reach.routing.definitions import Definitions
 from agent_reach.routing.earlier import History, as_history, carry_over, text_of, turns_in
 from agent_reach.routing.packing import Packer
+from agent_reach.routing.reporting import Reporter
 from agent_reach.routing.route import Match, Ranking, Route, helpers_for
 from agent_reach.routing.selection import Choice, Selector
 from agent_reach.routing.shelf import Shelf, View
 from agent_reach.state.state import State
+from agent_reach.tracing import span
 
 if TYPE_CHECKING:
     from agent_reach.routing.ranking import Ranker
-
-log = logging.getLogger("agent_reach.routing")
 
 MAX_REQUEST_CHARACTERS = 8000
 
@@ -45,6 +44,7 @@ class Router:
         count: TokenCounter,
         is_down: Callable[[Tool], bool],
     ) -> None:
+        self.reporter = Reporter(state)
         self._config = config
         self._catalog = catalog
         self._state = state
@@ -63,7 +63,17 @@ class Router:
         return self._rank(query, self._view(context), k).matches
 
     def route(self, query: str, caller: Caller, history: History | None, *, new_turn: bool = True) -> Route:
-        started = time.perf_counter()
+        started, owner = time.perf_counter(), caller.owner
+        with span("route_tools", "", owner.conversation, {}) as ending:
+            route = self.preview(query, caller, history, new_turn=new_turn)
+            ending |= {"agent_reach.tools": [tool.name for tool in route.tools], "agent_reach.tokens": route.tokens}
+        self.reporter.routed(
+            owner, _within_limit(query), route, started, starting=bool(owner.conversation) and new_turn
+        )
+        return route
+
+    def preview(self, query: str, caller: Caller, history: History | None = None, *, new_turn: bool = False) -> Route:
+        """`route`, unreported."""
         request, view, turns = _within_limit(query), self._view(caller.context), self._state.turns
         starting = bool(caller.owner.conversation) and new_turn
         earlier = turns.begin(caller.owner, request) if starting else []
@@ -82,17 +92,18 @@ class Router:
             turn.is_small_talk = own.is_small_talk
             turn.shown = {tool.name for tool in route.tools}
             turn.carried = {match.name for match in route.candidates if match not in own.matches}
-        _log_decision(request, route, started)
         return route
 
     def find(self, query: str, caller: Caller) -> Route:
         """For a model that has missed a tool. Nothing is cut off: the model judges."""
-        view, most = self._view(caller.context), self._config.router_top_k
+        started, view, most = time.perf_counter(), self._view(caller.context), self._config.router_top_k
         ranking = self._rank(query, view, most + len(view.core))
         routed = [match.tool for match in ranking.matches if match.tool.priority != "core"][:most]
         if caller.owner.conversation:
             self._state.turns.current(caller.owner).found.update(tool.name for tool in routed)
-        return self._selector.route(Choice(view, ranking, routed, Budget.of(self._config, query, 0).whole))
+        route = self._selector.route(Choice(view, ranking, routed, Budget.of(self._config, query, 0).whole))
+        self.reporter.searched(caller.owner, _within_limit(query), route, started)
+        return route
 
     def shortlist(self, query: str, context: Context, count: int) -> list[Tool]:
         """For a model that is to choose: the best `count` and the core tools, or all if ranking cannot tell."""
@@ -157,18 +168,3 @@ def _within_limit(query: str) -> str:
         raise TypeError(f"A request is text, not {type(query).__name__}.")
     half = MAX_REQUEST_CHARACTERS // 2
     return query if len(query) <= MAX_REQUEST_CHARACTERS else f"{query[:half]}\n{query[1 - half :]}"
-
-
-def _log_decision(request: str, route: Route, started: float) -> None:
-    if log.isEnabledFor(logging.INFO):
-        selected = [tool.name for tool in route.tools]
-        decision = {
-            "event": "routing",
-            "query": request,
-            "candidates": [match.name for match in route.candidates],
-            "confidences": [round(match.confidence, 4) for match in route.candidates],
-            "selected": selected,
-            "tokens": route.tokens,
-            "latency_ms": round((time.perf_counter() - started) * 1000, 2),
-        }
-        log.info("Routed %r to %s", shorten(request, 80), ", ".join(selected) or "no tool", extra=decision)

@@ -7,11 +7,12 @@ from functools import partial
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.routing.budget import Budget
-from agent_reach.routing.packing import Packer
+from agent_reach.routing.packing import MAX_TOOLS, Packer
 from agent_reach.routing.route import Ranking, Route
 from agent_reach.routing.shelf import View
 
 _OFF_TOPIC = 0.01
+_MOST_LEFT_OUT = MAX_TOOLS + 1  # a blind ranking wants the whole catalogue
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,16 @@ class Selector:
             sum(form.tokens for form in packed.values()),
             [tool.name for tool in tools if packed[tool] is not self._packer.forms(tool)[0]],
             [packed[tool].definition for tool in [*tools, *built_ins] if tool in packed],
+            [tool.name for tool in routed[:_MOST_LEFT_OUT] if tool not in packed],
             choice.budget.ceiling,
-            lambda: sum(self._packer.forms(tool)[0].tokens for tool in view),
+            partial(self._cost_of, view),
             partial(self._widen, choice),
         )
+
+    def _cost_of(self, view: View) -> int:
+        if view.shelf.tokens is None:
+            view.shelf.tokens = sum(self._packer.forms(tool)[0].tokens for tool in view.shelf.tools)
+        return view.shelf.tokens - sum(self._packer.forms(tool)[0].tokens for tool in view.hidden)
 
     def _widen(self, choice: Choice, found: list[Tool], helpers: frozenset[str]) -> Route:
         routed = list(dict.fromkeys([*found, *choice.routed]))

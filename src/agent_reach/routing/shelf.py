@@ -15,6 +15,7 @@ class Shelf:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.tools = [tool for family in snapshot.families.values() for tool in family]
+        self.tokens: int | None = None  # of all definitions, once somebody has asked
         self.positions = {tool: position for position, tool in enumerate(self.tools)}
         self.core = [tool for tool in self.tools if tool.priority == "core"]
         self.has_jobs = any(tool.asynchronous for tool in self.tools)

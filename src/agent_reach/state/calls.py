@@ -19,6 +19,8 @@ from agent_reach.catalog.context import Owner
 from agent_reach.catalog.encoding import as_json
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.state.database import Database
+from agent_reach.state.events.event import Kind
+from agent_reach.state.events.journal import Journal
 from agent_reach.state.records import Record, written_context
 from agent_reach.state.runners import Runners
 from agent_reach.state.tables import calls
@@ -26,6 +28,7 @@ from agent_reach.state.tables import calls
 SECONDS_IN_MEMORY = 86_400
 JOBS_LISTED = 100
 
+_WHOSE = ("user_id", "conversation", "tool")
 _OPEN = (Status.NEEDS_APPROVAL, Status.STARTED, Status.UNKNOWN)
 _WAITING = (
     "{name} has not run: it needs a person's approval (id {id}). "
@@ -62,7 +65,8 @@ _ANY_TWIN = (
 class Calls:
     """`park`, `begin` and `claim` raise `Stop` while the same call in that conversation is in doubt."""
 
-    def __init__(self, database: Database, runners: Runners) -> None:
+    def __init__(self, database: Database, runners: Runners, journal: Journal) -> None:
+        self._journal = journal
         self._database = database
         self._runners = runners
         self._pruned_at = time.time()
@@ -205,14 +209,19 @@ class Calls:
 
     def _settle_lapsed(self, connection: Connection, among: ColumnElement[bool]) -> None:
         """Nobody is there to record an expiry or a crash, so the next reader does."""
-        columns = [calls.c[name] for name in ("id", "status", "expires_at", "runner", "repeatable")]
+        columns = [calls.c[name] for name in ("id", "status", "expires_at", "runner", "repeatable", *_WHOSE)]
         now = time.time()
         for row in connection.execute(select(*columns).where(among, calls.c.status.in_(_OPEN))).all():
             if row.status == Status.NEEDS_APPROVAL and row.expires_at <= now:
                 _move(connection, row.id, row.status, status=Status.REFUSED, text=_EXPIRED, ended_at=now)
+                self._note("approval", row, "expired")
             elif row.status == Status.STARTED and not self._runners.is_alive(row.runner):
                 status, text = (Status.CANCELLED, _ORPHANED_BUT_SAFE) if row.repeatable else (Status.UNKNOWN, _ORPHANED)
                 _move(connection, row.id, row.status, status=status, text=text, ended_at=now)
+                self._note("lost", row, status.value)
+
+    def _note(self, kind: Kind, row: Row[Any], status: str) -> None:
+        self._journal.note(kind, Owner(row.user_id, row.conversation), row.tool.partition("@")[0], status, id=row.id)
 
 
 def _is_unsure(row: Row[Any]) -> bool:

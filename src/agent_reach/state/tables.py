@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
 
-REVISION = "0006"
+REVISION = "0007"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -119,4 +119,25 @@ pins = Table(
     Column("offered", Text),
     Column("decided_by", Text),
     Column("decided_at", Double, nullable=False),
+)
+
+events = Table(
+    "reach_events",
+    metadata,
+    Column("number", _Serial, primary_key=True),
+    Column("at", Double, nullable=False),
+    *(Column(name, Text, nullable=False) for name in ("kind", "user_id", "conversation", "tool", "status", "data")),
+    Index("reach_events_by_kind", "kind", "at"),
+    Index("reach_events_by_owner", "user_id", "conversation", "at"),
+    sqlite_autoincrement=True,  # blocks refer to numbers, so none may be given out twice
+)
+
+event_blocks = Table(
+    "reach_event_blocks",
+    metadata,
+    Column("last_number", BigInteger, primary_key=True, autoincrement=False),
+    Column("first_at", Double, nullable=False),
+    Column("last_at", Double, nullable=False),
+    Column("tools", Text, nullable=False),
+    Column("facts", LargeBinary, nullable=False),
 )

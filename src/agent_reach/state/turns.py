@@ -5,6 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from agent_reach.catalog.context import Owner
+from agent_reach.catalog.tool import Tool
 
 MAX_OWNERS = 10_000
 EARLIER_TURNS = 3
@@ -22,6 +23,21 @@ class Streak:
 
 
 @dataclass(slots=True)
+class Listing:
+    """The first list of tools for a request: those `routed`, and the wire names of all that the model was shown.
+
+    Searches gave others `later`. A tool is `judged` a hit or a miss once.
+    """
+
+    request: str
+    routed: list[Tool]
+    listed: set[str]
+    since: float
+    later: set[str] = field(default_factory=set)
+    judged: set[str] = field(default_factory=set)
+
+
+@dataclass(slots=True)
 class Turn:
     """One request, and the calls made to answer it.
 
@@ -31,6 +47,7 @@ class Turn:
 
     request: str = ""
     is_small_talk: bool = False
+    listing: Listing | None = None
     shown: set[str] = field(default_factory=set)
     carried: set[str] = field(default_factory=set)
     found: set[str] = field(default_factory=set)

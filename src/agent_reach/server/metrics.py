@@ -1,0 +1,54 @@
+"""Prometheus metrics: the same facts that `reach stats` counts, since this process began."""
+
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from agent_reach.reach import Reach
+from agent_reach.state.events.event import Event
+from agent_reach.state.events.facts import Measure, facts_in
+
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+_COUNTED = {
+    Measure.FAILED: ("call_failures", "Calls that ran and did not end as ok."),
+    Measure.RETRIED: ("calls_retried", "Calls that took more than one attempt."),
+    Measure.REFUSED: ("refusals", "Calls that were not let run."),
+    Measure.HIT: ("routing_hits", "Tools that were used, and had been in the first list."),
+    Measure.MISSED: ("routing_misses", "Tools that were used, and had not been in the first list."),
+    Measure.ROUTED: ("routes", "Routes, by the first tool shown."),
+    Measure.ROUTE_TRIMMED: ("routes_trimmed", "Routes in which the budget shrank or left out a tool."),
+}
+
+
+class Metrics:
+    def __init__(self, reach: Reach) -> None:
+        self._reach = reach
+        self._registry = CollectorRegistry()
+        own: dict[str, Any] = {"namespace": "reach", "registry": self._registry}
+        self._counters = {measure: Counter(*named, ["tool"], **own) for measure, named in _COUNTED.items()}
+        self._durations = Histogram("call_duration_seconds", "Calls that ran.", ["tool"], buckets=_SECONDS, **own)
+        self._saved = Gauge("tokens_saved", "Tokens saved by routing. A small catalogue can lose some.", **own)
+        self._events = Counter("events", "Events.", ["kind", "status"], **own)
+        self._open = Gauge("breaker_open", "1 for a tool whose breaker is open.", ["tool"], **own)
+        self._lost = Gauge("events_lost", "Events that could not be recorded.", **own)
+        ProcessCollector(registry=self._registry)
+        reach._state.journal.listeners.append(self._count)
+
+    def text(self) -> bytes:
+        journal = self._reach._state.journal
+        journal.prepare()
+        self._lost.set(journal.lost)
+        self._open.clear()
+        for tool in self._reach._executor.open_breakers():
+            self._open.labels(tool).set(1)
+        return generate_latest(self._registry)
+
+    def _count(self, event: Event) -> None:
+        self._events.labels(event.kind, event.status).inc()
+        for measure, tool, value in facts_in(event):
+            if measure in self._counters:
+                self._counters[measure].labels(tool).inc()
+            if measure is Measure.RAN:
+                self._durations.labels(tool).observe(value / 1000)
+            elif measure is Measure.ROUTED:
+                self._saved.inc(value)

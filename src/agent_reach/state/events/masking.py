@@ -1,0 +1,83 @@
+"""Makes text fit to keep: short, and without what looks like a secret."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.tokens import shorten
+
+MASK = "***"
+MAX_CHARACTERS = 2000
+MAX_VALUES = 200
+MAX_IN_ALL = 10_000
+
+_LEAST = 60
+_SHORTEST_KNOWN = 4
+_NAME = (
+    r"pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret)[ _-]?key|token|authorization|credentials?"
+    r"|cookie|密码|口令|密钥|秘钥|令牌|验证码"
+)
+_SECRET_FIELD = re.compile(rf"(?:{_NAME}|(?<![a-z])(?:pin|otp|cvv|auth))$", re.IGNORECASE)
+_AFTER_A_LABEL = re.compile(
+    rf"""((?:{_NAME})\\?["']?\s*(?:[:=：]|是|为|改成|改为|\sis\s)\s*(?:(?:bearer|basic)\s+)?"""
+    r"""|(?:密码|口令|密钥|秘钥|令牌|验证码)\s*(?=[!-~]{4})|\bbearer\s+(?=[!-~]{8}))"""
+    r"""("(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s,;&}，。；]+)""",
+    re.IGNORECASE,
+)
+_IN_A_URL = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,200}(?=@)")
+_KEYS = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|$)"
+    r"|(?<![A-Za-z0-9])(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AKIA|AIza)[\w-]{16,}"
+    r"|(?<![\w-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+    re.ASCII,
+)
+
+
+class Masker:
+    """For one event. The `known` secrets, and those in fields of `data` with a secret's name, are masked anywhere."""
+
+    def __init__(self, known: Iterable[str], data: Any) -> None:
+        secrets = {*known, *islice(_secrets_in(data), MAX_VALUES)}
+        self._known = sorted((secret for secret in secrets if len(secret) >= _SHORTEST_KNOWN), key=len, reverse=True)
+        self._values, self._characters = MAX_VALUES, MAX_IN_ALL
+
+    def text(self, text: str) -> str:
+        text = text[: 4 * MAX_CHARACTERS]  # cut only afterwards, so that half a secret cannot escape its pattern
+        for secret in self._known:
+            text = text.replace(secret, MASK)
+        text = _AFTER_A_LABEL.sub(rf"\1{MASK}", _IN_A_URL.sub(rf"\1{MASK}", _KEYS.sub(MASK, text)))
+        text = shorten(text, min(MAX_CHARACTERS, max(self._characters, _LEAST)))
+        self._characters -= len(text)
+        return encodable(text.replace("\0", " "))
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            fields = self._while_there_is_room(value.items())
+            return {self.text(str(key)): MASK if _is_secret(key) else self.data(held) for key, held in fields}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in self._while_there_is_room(value)]
+        return value if value is None or isinstance(value, int | float) else self.text(str(value))
+
+    def _while_there_is_room(self, items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if (left := self._values) <= 0:
+                return
+            self._values = left - 1
+            yield item
+
+
+def _is_secret(key: object) -> bool:
+    return _SECRET_FIELD.search(str(key)[-40:]) is not None
+
+
+def _secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, held in islice(value.items(), MAX_VALUES):
+            yield from _secrets_in(held, is_secret=is_secret or _is_secret(key))
+    elif isinstance(value, list | tuple):
+        for item in value[:MAX_VALUES]:
+            yield from _secrets_in(item, is_secret=is_secret)
+    elif is_secret and isinstance(value, str | int) and not isinstance(value, bool):
+        yield str(value)
