@@ -105,6 +105,7 @@ class ReachConfig(BaseSettings):
 
     state: _Place | None = None
     token: SecretStr | None = None
+    request_rate: str = "1000/s"
     tokens: dict[str, _Holder] = Field(default_factory=dict)
 
     def __init__(self, **settings: Any) -> None:

@@ -13,13 +13,14 @@ from agent_reach.agent.plans.run import Run
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tokens import compact_json, shorten
 from agent_reach.cli.options import AsJson, BaseUrl, ModelName, StateFile, ToolFiles, working
-from agent_reach.cli.output import complain, outcome_data, print_json, print_outcome, print_table, say
-from agent_reach.cli.records import print_record, record_data, recorded
+from agent_reach.cli.output import complain, print_json, print_outcome, print_table, say
+from agent_reach.cli.records import print_record, recorded
 from agent_reach.cli.run import go_on, print_run, run_data
 from agent_reach.cli.waiting import finished
 from agent_reach.errors import ConfigError, ModelError
 from agent_reach.reach import Reach
 from agent_reach.state.records import Record
+from agent_reach.views import outcome_data, record_data
 
 
 class Action(StrEnum):

@@ -8,8 +8,9 @@ import typer
 from agent_reach.catalog.outcome import Status
 from agent_reach.cli.asking import can_ask, decide
 from agent_reach.cli.options import AsJson, Scopes, StateFile, ToolFiles, User, context_of, opened
-from agent_reach.cli.output import outcome_data, print_json, print_outcome
+from agent_reach.cli.output import print_json, print_outcome
 from agent_reach.cli.waiting import finished
+from agent_reach.views import outcome_data
 
 
 def call(

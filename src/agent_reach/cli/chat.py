@@ -4,7 +4,6 @@ import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import redirect_stdout, suppress
-from dataclasses import asdict
 from functools import partial
 from itertools import chain
 from typing import Annotated
@@ -13,13 +12,13 @@ import typer
 
 from agent_reach.agent.agent import Agent
 from agent_reach.agent.history import History
-from agent_reach.agent.reply import Reply
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.cli.asking import can_ask, decide
 from agent_reach.cli.options import AsJson, BaseUrl, ModelName, Scopes, StateFile, ToolFiles, User, context_of, working
-from agent_reach.cli.output import complain, outcome_data, print_json
+from agent_reach.cli.output import complain, print_json
 from agent_reach.cli.screen import Screen
 from agent_reach.errors import ModelError
+from agent_reach.views import reply_data
 
 
 def chat(
@@ -67,15 +66,10 @@ def _turns(agent: Agent, text: str | None, context: Context, conversation: str, 
             else:
                 reply = screen.show(agent.stream(text, context=context, conversation=conversation))
         if as_json:
-            print_json(_reply_data(reply) | {"conversation": conversation})
+            print_json(reply_data(reply) | {"conversation": conversation})
         if as_json or not (reply.pending and can_ask()):
             return
         with redirect_stdout(sys.stderr):
             for waiting in reply.pending:
                 decide(agent.reach, waiting)
         text = None
-
-
-def _reply_data(reply: Reply) -> dict[str, object]:
-    calls, pending = list(map(outcome_data, reply.calls)), list(map(outcome_data, reply.pending))
-    return {"text": reply.text, "calls": calls, "pending": pending, "usage": asdict(reply.usage)}

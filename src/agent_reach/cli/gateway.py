@@ -8,11 +8,22 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.options import Scopes, StateFile, ToolFiles, User, context_of, opened, warn_of_unused_overrides
+from agent_reach.cli.options import (
+    BaseUrl,
+    ModelName,
+    Scopes,
+    StateFile,
+    ToolFiles,
+    User,
+    context_of,
+    opened,
+    warn_of_unused_overrides,
+    working,
+)
 from agent_reach.cli.output import say
 from agent_reach.errors import needing_extra
 from agent_reach.reach import Reach
-from agent_reach.server.grant import Grant
+from agent_reach.server.grant import Grant, grants_by_token
 
 
 def mcp(tools: ToolFiles = None, user: User = None, scope: Scopes = None, state: StateFile = None) -> None:
@@ -34,19 +45,36 @@ def serve(
     user: User = None,
     scope: Scopes = None,
     state: StateFile = None,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
 ) -> None:
-    """Serve the tools over HTTP, with MCP at /mcp."""
+    """Serve the console, the HTTP API and MCP."""
     with needing_extra("server", "reach serve"):
         from agent_reach.server import app, listening
-    with listening.bound(host, port) as listener, opened(tools, state=state, wait=False) as reach:
-        token = reach.config.token.get_secret_value() if reach.config.token else secrets.token_urlsafe(24)
-        grants = {token: Grant(context_of(user, scope), getpass.getuser())}
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        say(f"MCP is at {address}/mcp", aside=True)
-        if not reach.config.token:
-            say(f"Send the header Authorization: Bearer {token}\nSet REACH_TOKEN to keep one token.", aside=True)
+    with (
+        listening.bound(host, port) as listener,
+        working(tools, state=state, model=model, base_url=base_url, wait=False) as agent,
+    ):
+        reach, owner = agent.reach, Grant(context_of(user, scope), getpass.getuser(), is_owner=True)
+        token = reach.config.token.get_secret_value().strip() if reach.config.token else secrets.token_urlsafe(24)
+        application = app.application(agent, grants_by_token(reach.config, token, owner), [host, *(allow_host or ())])
+        _tell_of(
+            f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}",
+            None if reach.config.token else token,
+        )
         reach._loop.start(_look_over(reach))
-        listening.serve(app.application(reach, grants, [host, *(allow_host or ())]), listener, reach._loop)
+        listening.serve(application, listener, reach._loop)
+
+
+def _tell_of(address: str, made_token: str | None) -> None:
+    """A token that was given is not printed."""
+    lines = [
+        f"Console: {address}/console" + (f"/login?token={made_token}" if made_token else ""),
+        f"MCP:     {address}/mcp",
+        f"API:     {address}/openapi.json",
+        f"Clients send Authorization: Bearer {made_token or '$REACH_TOKEN'}",
+    ]
+    say("\n".join(lines + ["Set REACH_TOKEN to keep one token."] * bool(made_token)), aside=True)
 
 
 async def _look_over(reach: Reach) -> None:

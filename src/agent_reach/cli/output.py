@@ -1,6 +1,5 @@
 """Prints for people and for programs. What comes from a tool, a model or a user stays plain text."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,8 +9,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agent_reach.catalog.encoding import as_json, encodable
+from agent_reach.catalog.encoding import encodable
 from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.views import written
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -30,7 +30,7 @@ def complain(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(json.loads(as_json(value), parse_constant=str), ensure_ascii=False, indent=2))
+    print(written(value, indent=2))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
@@ -50,7 +50,3 @@ def print_outcome(outcome: Outcome) -> None:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def outcome_data(outcome: Outcome) -> dict[str, Any]:
-    return {key: getattr(outcome, key) for key in ("name", "arguments", "status", "text", "value", "id")}

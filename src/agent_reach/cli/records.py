@@ -1,14 +1,13 @@
 """Finds and prints a call that the state remembers."""
 
 import json
-from datetime import datetime
-from typing import Any
 
 from agent_reach.catalog.outcome import Status
-from agent_reach.cli.output import outcome_data, say
+from agent_reach.cli.output import say
 from agent_reach.errors import ConfigError
 from agent_reach.reach import Reach
 from agent_reach.state.records import Record
+from agent_reach.views import record_data
 
 
 def recorded(reach: Reach, call_id: str) -> Record:
@@ -16,23 +15,6 @@ def recorded(reach: Reach, call_id: str) -> Record:
     if record is None:
         raise ConfigError(f"There is no call with the id {call_id!r} in {reach.config.state}.")
     return record
-
-
-def moment(seconds: float | None) -> str | None:
-    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds") if seconds else None
-
-
-def record_data(record: Record) -> dict[str, Any]:
-    owner = record.caller.owner
-    return outcome_data(record.outcome) | {
-        "user": owner.user or None,
-        "conversation": owner.conversation or None,
-        "created_at": moment(record.created_at),
-        "expires_at": moment(record.expires_at),
-        "decided_by": record.decided_by,
-        "resolved_by": record.resolved_by,
-        "progress": record.progress,
-    }
 
 
 def print_record(record: Record) -> None:

@@ -7,6 +7,7 @@ import typer
 from agent_reach.cli.options import AsJson, Budget, Scopes, StateFile, ToolFiles, TopK, User, context_of, opened
 from agent_reach.cli.output import plain, print_json, print_table, say
 from agent_reach.routing.route import Route
+from agent_reach.views import route_data
 
 
 def route(
@@ -23,17 +24,7 @@ def route(
     with opened(tools, router_top_k=top_k, context_budget_tokens=budget, state=state) as reach:
         routed = reach.route(query, context=context_of(user, scope))
     if as_json:
-        print_json(
-            {
-                "query": query,
-                "tools": [tool.name for tool in routed.tools],
-                "confidence": round(routed.confidence, 4),
-                "shrunk": routed.shrunk,
-                "candidates": [{"name": m.name, "confidence": round(m.confidence, 4)} for m in routed.candidates],
-                "tokens": routed.tokens,
-                "tokens_saved": routed.tokens_saved,
-            }
-        )
+        print_json({"query": query} | route_data(routed))
     else:
         _print_route(routed)
 

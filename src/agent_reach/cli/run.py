@@ -12,8 +12,9 @@ from agent_reach.agent.plans.run import Run, RunStep
 from agent_reach.catalog.outcome import Status
 from agent_reach.cli.asking import can_ask, decide
 from agent_reach.cli.options import AsJson, BaseUrl, ModelName, Scopes, StateFile, ToolFiles, User, context_of, working
-from agent_reach.cli.output import outcome_data, print_json, say
+from agent_reach.cli.output import print_json, say
 from agent_reach.errors import ConfigError
+from agent_reach.views import outcome_data
 
 _STYLES = {Status.OK: "green", Status.STARTED: "dim", Status.NEEDS_APPROVAL: "yellow"}
 

@@ -9,9 +9,10 @@ from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.tokens import shorten
 from agent_reach.cli.options import AsJson, StateFile, ToolFiles, opened
 from agent_reach.cli.output import print_json, print_table, say
-from agent_reach.cli.records import moment, print_record, record_data, recorded
+from agent_reach.cli.records import print_record, recorded
 from agent_reach.errors import ConfigError
 from agent_reach.state.records import Record
+from agent_reach.views import moment, record_data
 
 
 class Action(StrEnum):

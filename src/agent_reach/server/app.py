@@ -1,27 +1,44 @@
-"""What `reach serve` serves."""
+"""What `reach serve` serves: the HTTP API, MCP and the console, behind one gate."""
 
 from collections.abc import Collection, Mapping
+from importlib.metadata import version
 
 from fastapi import FastAPI
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from starlette.routing import Route
 
-from agent_reach.reach import Reach
-from agent_reach.server.gate import Gate
+from agent_reach.agent.agent import Agent
+from agent_reach.server.api import records, turns, watching
+from agent_reach.server.api.answering import PROBLEMS, answer_errors
+from agent_reach.server.console import add_console
+from agent_reach.server.gate import Gate, Keys
 from agent_reach.server.gateway import Request, mcp_server
 from agent_reach.server.grant import Grant
+from agent_reach.server.limits import Limits, check_rate
+from agent_reach.server.metrics import Metrics
 
 
-def application(reach: Reach, grants: Mapping[str, Grant], hosts: Collection[str]) -> FastAPI:
-    sessions = StreamableHTTPSessionManager(mcp_server(reach, _grant_of))
-    app = FastAPI(openapi_url=None, lifespan=lambda _: sessions.run())
-    app.add_middleware(Gate, grants=grants, hosts=hosts)
+def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str]) -> FastAPI:
+    check_rate(agent.reach.config.request_rate)
+    sessions, keys = StreamableHTTPSessionManager(mcp_server(agent.reach, _grant_of)), Keys(grants)
+    app = FastAPI(
+        title="Agent-Reach",
+        version=version("agent-reach-router"),
+        docs_url=None,  # those pages load their scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=lambda _: sessions.run(),
+    )
+    app.state.agent, app.state.metrics = agent, Metrics(agent.reach)
+    app.add_middleware(Limits, rate=agent.reach.config.request_rate)
+    app.add_middleware(Gate, keys=keys, hosts=hosts)
     app.router.routes.append(Route("/mcp", StreamableHTTPASGIApp(sessions)))
-
-    @app.get("/health")
-    async def health() -> dict[str, str]:
-        return {"status": "ok"}
-
+    for router in (turns.router, records.router):
+        app.include_router(router, prefix="/v1", responses=PROBLEMS)
+    app.include_router(watching.router)
+    add_console(app, agent.reach, keys)
+    answer_errors(app)
     return app
 
 

@@ -5,37 +5,65 @@ import ipaddress
 from collections.abc import Collection, Mapping
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from agent_reach.server.grant import Grant
 
+CONSOLE, LOGIN, STATIC = "/console", "/console/login", "/console/static/"
+
+
+class Keys:
+    """Tokens, and the cookie that stands for the owner's in a browser."""
+
+    def __init__(self, grants: Mapping[str, Grant]) -> None:
+        self._grants = grants
+        token, self.owner = next((token, grant) for token, grant in grants.items() if grant.is_owner)
+        # A browser sends a cookie to every port of a host, so it is not the token, and opens the console alone.
+        self.cookie_name = "reach_" + hmac.digest(token.encode(), b"name", "sha256").hex()[:8]
+        self.cookie = hmac.digest(token.encode(), b"console", "sha256").hex()
+
+    def grant_for(self, offered: str) -> Grant | None:
+        return next((grant for token, grant in self._grants.items() if _same(token, offered.strip())), None)
+
+    def grant_of(self, request: Request, *, by_cookie: bool) -> Grant | None:
+        scheme, _, offered = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer":
+            return self.grant_for(offered)
+        return self.owner if by_cookie and _same(self.cookie, request.cookies.get(self.cookie_name, "")) else None
+
 
 class Gate:
-    """`grants` are by token. It leaves the caller's in `request.state.grant`."""
+    """It leaves the caller's grant in `request.state.grant`. The console is the owner's alone."""
 
-    def __init__(self, app: ASGIApp, grants: Mapping[str, Grant], hosts: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, keys: Keys, hosts: Collection[str]) -> None:
         self._app = app
-        self._grants = grants
+        self._keys = keys
         self._hosts = {"localhost", *(host.lower() for host in hosts)}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = self._refusal(scope) if scope["type"] == "http" else None
+        refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> Response | None:
-        if scope["path"] == "/health":
+    def _refusal(self, request: Request) -> Response | None:
+        path, headers = request.scope["path"], request.headers
+        if path == "/health":
             return None
-        headers = Headers(scope=scope)
-        host = headers.get("host", "").lower()
-        if not self._is_ours(host):
-            return _refused(421, "This server does not answer to that name. Start it with --allow-host NAME.")
+        if not self._is_ours(host := headers.get("host", "").lower()):
+            return refused(421, "This server does not answer to that name. Start it with --allow-host NAME.")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
-            return _refused(403, "Requests from the pages of another site are refused.")
-        if (grant := self._grant_for(headers.get("authorization", ""))) is None:
-            return _refused(401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
-        scope.setdefault("state", {})["grant"] = grant
+            return refused(403, "Requests from the pages of another site are refused.")
+        if path == LOGIN or path.startswith(STATIC):
+            return None
+        is_page, reads = path in ("/", CONSOLE) or path.startswith(f"{CONSOLE}/"), request.method in ("GET", "HEAD")
+        grant = request.state.grant = self._keys.grant_of(request, by_cookie=is_page and (reads or "origin" in headers))
+        if grant is None and is_page and reads:
+            request.scope.update(path=LOGIN, raw_path=LOGIN.encode())
+        elif grant is None:
+            return refused(401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
+        elif is_page and not grant.is_owner:
+            return refused(403, "The console takes the server's own token.")
         return None
 
     def _is_ours(self, host: str) -> bool:
@@ -46,13 +74,10 @@ class Gate:
         except ValueError:
             return False
 
-    def _grant_for(self, authorization: str) -> Grant | None:
-        scheme, _, given = authorization.partition(" ")
-        offered = given.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
-        return next(
-            (grant for token, grant in self._grants.items() if hmac.compare_digest(token.encode(), offered)), None
-        )
 
-
-def _refused(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
+def refused(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:
     return JSONResponse({"detail": detail}, status, headers)
+
+
+def _same(secret: str, offered: str) -> bool:
+    return hmac.compare_digest(secret.encode(), offered.encode(errors="replace"))

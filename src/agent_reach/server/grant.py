@@ -28,6 +28,8 @@ class Grant:
 
 
 def grants_by_token(config: ReachConfig, owners_token: str, owner: Grant) -> dict[str, Grant]:
+    if not owners_token:
+        raise ConfigError("The setting token is blank.")
     grants = {owners_token: owner}
     for name, holder in config.tokens.items():
         try:

@@ -155,12 +155,13 @@ class Calls:
             self._settle_lapsed(connection, calls.c.status.in_(_OPEN))
             return _records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]) | _UNSEEN_SUCCESS)
 
-    def jobs(self) -> list[Record]:
+    def jobs(self, user: str | None = None) -> list[Record]:
         """All that run, and the newest of the others."""
-        newest = select(calls.c.id).filter_by(is_job=True).order_by(calls.c.created_at.desc()).limit(JOBS_LISTED)
+        jobs = calls.c.is_job if user is None else calls.c.is_job & (calls.c.user_id == user)
+        newest = select(calls.c.id).where(jobs).order_by(calls.c.created_at.desc()).limit(JOBS_LISTED)
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.is_job)
-            return _records(connection, calls.c.is_job & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
+            return _records(connection, jobs & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
 
     def last_of(self, owner: Owner) -> Record | None:
         own = (calls.c.user_id == owner.user) & (calls.c.conversation == owner.conversation)

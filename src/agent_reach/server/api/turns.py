@@ -1,0 +1,62 @@
+"""Route, call and chat."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any, cast
+
+from fastapi import APIRouter
+from starlette.responses import Response, StreamingResponse
+
+from agent_reach.agent.events import StreamEvent
+from agent_reach.errors import ReachError
+from agent_reach.server.api import bodies
+from agent_reach.server.api.answering import Asker, Data, Served
+from agent_reach.views import outcome_data, reply_data, route_data, written
+
+router = APIRouter()
+
+_STREAMED = {"content": {"text/event-stream": {}}, "description": "The reply, or with `stream` the events up to it."}
+_NO_MODEL = {"model": bodies.Problem, "description": "The model could not be asked."}
+
+
+@router.post("/route", response_model=bodies.Route)
+def route(body: bodies.RouteRequest, agent: Served, asker: Asker) -> Response:
+    """The tools to show a model for a request."""
+    found = agent.reach.route(body.query, context=asker.context, conversation=body.conversation, history=body.history)
+    return Data(route_data(found))
+
+
+@router.post("/call", response_model=bodies.Outcome)
+async def call(body: bodies.CallRequest, agent: Served, asker: Asker) -> Response:
+    """Check a call and run it. One that fails is answered with 200 too: see its `status`."""
+    outcome = await agent.reach.acall(body.name, body.arguments, context=asker.context, conversation=body.conversation)
+    return Data(outcome_data(outcome))
+
+
+@router.post("/chat", response_model=bodies.Reply, responses={200: _STREAMED, 502: _NO_MODEL})
+async def chat(body: bodies.ChatRequest, agent: Served, asker: Asker) -> Response:
+    """Answer a message with the server's model, calling tools on the way."""
+    caller: dict[str, Any] = {"context": asker.context, "conversation": body.conversation}
+    if body.stream:
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        return StreamingResponse(_sent(agent.astream(body.text, **caller)), 200, headers, "text/event-stream")
+    return Data(reply_data(await (agent.aresume(**caller) if body.text is None else agent.achat(body.text, **caller))))
+
+
+async def _sent(events: AsyncIterator[StreamEvent]) -> AsyncIterator[str]:
+    try:
+        async with aclosing(cast(Any, events)):
+            async for event in events:
+                yield f"event: {event.kind}\ndata: {written(_data(event))}\n\n"
+    except ReachError as error:
+        yield f"event: error\ndata: {written({'detail': str(error)})}\n\n"
+
+
+def _data(event: StreamEvent) -> dict[str, Any]:
+    if event.reply is not None:
+        return reply_data(event.reply)
+    if event.outcome is not None:
+        return {"call_id": event.call_id} | outcome_data(event.outcome)
+    if event.kind == "call":
+        return {"call_id": event.call_id, "name": event.name, "arguments": event.arguments}
+    return {"text": event.text}

@@ -1,0 +1,52 @@
+"""Health, figures and metrics."""
+
+from dataclasses import asdict, replace
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, HTTPException, Query, Request
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import BaseModel
+from starlette.responses import PlainTextResponse, Response
+
+from agent_reach.server.api.answering import PROBLEMS, Asker, Data, Served
+from agent_reach.server.grant import WATCH, Grant
+from agent_reach.state.events.stats import Stats
+
+router = APIRouter()
+
+_MOMENT = {"max_length": 64, "description": "A span back from now, such as 90m, 24h or 7d, or an ISO date."}
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded"]
+
+
+@router.get("/health")
+async def health(agent: Served) -> Health:
+    """Needs no token. `degraded` means that the state cannot be written, so only reads are served."""
+    return Health(status="degraded" if agent.reach._state.journal.is_failing else "ok")
+
+
+@router.get("/v1/stats", response_model=Stats, responses=PROBLEMS)
+def stats(
+    agent: Served,
+    asker: Asker,
+    since: Annotated[str, Query(**_MOMENT)] = "24h",  # type: ignore[arg-type]
+    until: Annotated[str | None, Query(**_MOMENT)] = None,  # type: ignore[arg-type]
+) -> Response:
+    """The figures of a time. Missed requests are users' words, so only the owner is shown them."""
+    _must_watch(asker)
+    found = agent.reach.stats(since, until)
+    return Data(asdict(found if asker.is_owner else replace(found, misses=[], suggestions={})))
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses={403: PROBLEMS["4XX"]})
+def metrics(request: Request, asker: Asker) -> Response:
+    """For Prometheus."""
+    _must_watch(asker)
+    return Response(request.app.state.metrics.text(), media_type=CONTENT_TYPE_LATEST)
+
+
+def _must_watch(asker: Grant) -> None:
+    if not asker.may_watch:
+        raise HTTPException(403, f"This token lacks the scope {WATCH}.")
