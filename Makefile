@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-llama test-real lint
+.PHONY: demo test test-install test-llama test-real test-browser lint
 
 demo: .venv/installed
 	$(BIN)/python examples/shop/demo.py
@@ -16,7 +16,7 @@ test: .venv/installed-dev
 test-install: .venv/installed-dev
 	$(BIN)/pytest -m install
 
-# MCP servers, a client and an OpenAPI document from their makers. Needs git, Node.js 20+ and npm.
+# Programs from their makers: MCP servers, a client, an OpenAPI document and Schemathesis. Needs git, Node.js 20+ and npm.
 test-real: .venv/installed-dev tests/real/.venv/installed
 	$(BIN)/pytest -m real
 
@@ -25,6 +25,10 @@ tests/real/.venv/installed: tests/real/package.json tests/real/requirements.txt
 	$(PYTHON) -m venv tests/real/.venv
 	tests/real/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r tests/real/requirements.txt
 	@touch $@
+
+# The console in a browser. Needs chromium on the PATH.
+test-browser: .venv/installed-dev
+	$(BIN)/pytest -m browser
 
 # A real model on llama-server. Needs that on the PATH, or micromamba to install it.
 test-llama: .venv/installed-dev

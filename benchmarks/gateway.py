@@ -3,8 +3,6 @@
 import asyncio
 import json
 import os
-import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,50 +15,35 @@ from statistics import median
 import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
+from serving import HEADERS, REACH, listening
 
 PEERS = Path(__file__).parent / "peers"
 SERVER = [sys.executable, str(PEERS / "echo_server.py")]
-TOKEN = "only-for-this-benchmark"
 ROUNDS, CALLS = 10, 30
 
 
-async def connected(stack: AsyncExitStack, command: list[str], mode: str, port: int | None) -> Client:
-    env = os.environ | {"REACH_TOKEN": TOKEN, "FASTMCP_LOG_LEVEL": "ERROR"}
-    if port is None:
+async def connected(stack: AsyncExitStack, command: list[str], mode: str, *, is_http: bool = False) -> Client:
+    if is_http:
+        _, url = stack.enter_context(listening(command))
+        http = await stack.enter_async_context(httpx2.AsyncClient(headers=HEADERS, timeout=60))
+        server = streamable_http_client(f"{url}/mcp", http_client=http)
+    else:
+        env = os.environ | {"FASTMCP_LOG_LEVEL": "ERROR"}
         server = StdioServerParameters(command=command[0], args=command[1:], env=env)
-        return await stack.enter_async_context(Client(server, mode=mode, validate_tool_results=False))
-    process = stack.enter_context(subprocess.Popen([*command, str(port)], env=env))  # noqa: ASYNC220
-    stack.callback(process.terminate)
-    while process.poll() is None and not is_listening(port):  # noqa: ASYNC110
-        await asyncio.sleep(0.1)
-    http = await stack.enter_async_context(httpx2.AsyncClient(headers={"Authorization": f"Bearer {TOKEN}"}, timeout=60))
-    transport = streamable_http_client(f"http://127.0.0.1:{port}/mcp", http_client=http)
-    return await stack.enter_async_context(Client(transport, mode=mode, validate_tool_results=False))
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return await stack.enter_async_context(Client(server, mode=mode, validate_tool_results=False))
 
 
 async def measure(fastmcp: Path, config: Path, transport: str, mode: str) -> dict[tuple[str, str], float]:
     is_http = transport == "HTTP"
-    ours = [sys.executable, "-m", "agent_reach", "serve" if is_http else "mcp", "--tools", str(config)]
+    ours = [*REACH, "serve" if is_http else "mcp", "--tools", str(config)]
     commands = {"ours": ours + ["--port"] * is_http} | {
         manner: [str(fastmcp), str(PEERS / "fastmcp_proxy.py"), manner, str(config)]
         for manner in ("default", "connected")
     }
     seconds, texts = defaultdict(list), map(str, count())
     async with AsyncExitStack() as stack:
-        clients = {
-            who: await connected(stack, run, mode, free_port() if is_http else None) for who, run in commands.items()
-        }
-        clients["direct"] = await connected(stack, SERVER, mode, None)
+        clients = {who: await connected(stack, run, mode, is_http=is_http) for who, run in commands.items()}
+        clients["direct"] = await connected(stack, SERVER, mode)
         for number, (who, client), tool in product(range(ROUNDS + 1), clients.items(), ("read", "write")):
             for _, text in zip(range(CALLS), texts, strict=False):
                 call = tool, {"text": text}

@@ -1,6 +1,6 @@
 """Runs every benchmark, and prints the tables of docs/benchmarks.md.
 
-python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi]
+python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi events soak]
 """
 
 import argparse
@@ -14,16 +14,18 @@ from pathlib import Path
 from statistics import mean, median
 
 import caching
+import events
 import gateway
 import openapi
 import quality
+import soak
 import steps
 from data import Set, read_sets, recall
 from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
-PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi"]
+PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak"]
 HERE = Path(__file__).parent
 PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
 TITLES = {
@@ -151,6 +153,10 @@ def main() -> None:
         gateway.print_all(python_of("fastmcp"))
     if "openapi" in arguments.only:
         openapi.print_all(HERE.parent / "tests/real/node_modules")
+    if "events" in arguments.only:
+        events.print_all()
+    if "soak" in arguments.only:
+        soak.print_all()
 
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ def serving(*options):
     log = Path("serve.log").absolute()
     with (
         open(log, "w") as errors,
-        subprocess.Popen([*REACH, "serve", "--port", "0", *options], stderr=errors) as process,
+        subprocess.Popen([*REACH, "serve", "--port", "0", *options], stdout=errors, stderr=errors) as process,
     ):
         try:
             wait_until(lambda: "Bearer" in log.read_text("utf-8") or process.poll() is not None)

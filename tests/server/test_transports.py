@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from agent_reach import Reach, ReachConfig
 from agent_reach.catalog.portable import wire_name
 from tests.gateways import MODES, REACH, answering, on_stdio, serving, talk, use
 from tests.helpers import run_reach, wait_until, write
@@ -76,7 +77,7 @@ def test_a_parked_call_to_a_server_is_approved_from_the_command_line():
     assert server.events("called") == ["book"]
 
 
-def test_http_serves_both_modes_to_the_holder_of_the_token_and_finishes_its_calls(tools):
+def test_http_serves_both_modes_to_the_holder_of_the_token(tools):
     with serving(*tools, "--allow-host", "gateway.test") as served, httpx2.Client(base_url=served.url) as http:
         for amount, mode in enumerate(MODES):
             options = {"mode": mode, "elicitation_callback": answering("accept")}
@@ -94,11 +95,26 @@ def test_http_serves_both_modes_to_the_holder_of_the_token_and_finishes_its_call
         assert [status(Origin="http://other.test"), status(Origin="null"), status(Host="other.test")] == [403, 403, 421]
         assert http.get("/health").json() == {"status": "ok"}
 
-        async def while_stopping(client):
-            calling = asyncio.create_task(use(client, "get_slowly"))
-            await asyncio.to_thread(wait_until, Path("begun").exists)
-            served.process.terminate()
-            return await calling
 
-        assert talk(served.mcp(), while_stopping, validate_tool_results=False).content[0].text == "finished"
-        assert served.process.wait(60) == 0
+@pytest.mark.parametrize("mode", [*MODES, "api"])
+def test_a_server_that_is_told_to_stop_finishes_its_calls_and_keeps_their_events(tools, mode):
+    async def while_stopping(calling):
+        calling = asyncio.create_task(calling)
+        await asyncio.to_thread(wait_until, Path("begun").exists)
+        served.process.terminate()
+        return await calling
+
+    async def by_the_api():
+        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {served.token}"}, timeout=60) as client:
+            return await while_stopping(client.post(f"{served.url}/v1/call", json={"name": "get_slowly"}))
+
+    with serving(*tools) as served:
+        if mode == "api":
+            assert asyncio.run(by_the_api()).json()["text"] == "finished"
+        else:
+            options = {"mode": mode, "validate_tool_results": False}
+            result = talk(served.mcp(), lambda client: while_stopping(use(client, "get_slowly")), **options)
+            assert result.content[0].text == "finished"
+        assert served.process.wait(15) == 0
+    with Reach(ReachConfig(state=".reach/state.db")) as reach:
+        assert reach.stats().overall.calls == 1

@@ -1,7 +1,7 @@
 """Health, figures and metrics."""
 
 from dataclasses import asdict, replace
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Query, Request
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -14,7 +14,11 @@ from agent_reach.state.events.stats import Stats
 
 router = APIRouter()
 
-_MOMENT = {"max_length": 64, "description": "A span back from now, such as 90m, 24h or 7d, or an ISO date."}
+_REFUSED = {"description": "The request was refused.", "content": {"application/json": {}}}
+_MOMENT: dict[str, Any] = {
+    "max_length": 64,
+    "description": "A span back from now, such as 90m, 24h or 7d, or an ISO date.",
+}
 
 
 class Health(BaseModel):
@@ -31,8 +35,8 @@ async def health(agent: Served) -> Health:
 def stats(
     agent: Served,
     asker: Asker,
-    since: Annotated[str, Query(**_MOMENT)] = "24h",  # type: ignore[arg-type]
-    until: Annotated[str | None, Query(**_MOMENT)] = None,  # type: ignore[arg-type]
+    since: Annotated[str, Query(**_MOMENT)] = "24h",
+    until: Annotated[str | None, Query(**_MOMENT)] = None,
 ) -> Response:
     """The figures of a time. Missed requests are users' words, so only the owner is shown them."""
     _must_watch(asker)
@@ -40,7 +44,7 @@ def stats(
     return Data(asdict(found if asker.is_owner else replace(found, misses=[], suggestions={})))
 
 
-@router.get("/metrics", response_class=PlainTextResponse, responses={403: PROBLEMS["4XX"]})
+@router.get("/metrics", response_class=PlainTextResponse, responses={"4XX": _REFUSED})
 def metrics(request: Request, asker: Asker) -> Response:
     """For Prometheus."""
     _must_watch(asker)

@@ -1,0 +1,46 @@
+import threading
+
+import httpx2
+import pytest
+import uvicorn
+
+from agent_reach import Context
+from agent_reach.server.app import application
+from agent_reach.server.grant import Grant, grants_by_token
+from agent_reach.server.listening import bound
+
+HOLDERS = {
+    "u1": {"scopes": ["support"]},
+    "u2": {},
+    "manager": {"scopes": ["reach:approve"]},
+    "monitor": {"scopes": ["reach:stats"]},
+}
+
+
+@pytest.fixture
+def serve(make_agent, closing):
+    """Serves these tools on a port of this process. Gives a function from a holder's name to their client."""
+
+    def serve(*tools, **settings):
+        tokens = {name: fields | {"token": name.ljust(16, "-")} for name, fields in HOLDERS.items()}
+        agent = make_agent(*tools, **{"encoder": "keywords", "tokens": tokens} | settings)
+        grants = grants_by_token(agent.reach.config, "owner".ljust(16, "-"), Grant(Context(), "owner", is_owner=True))
+        listener = closing(bound("127.0.0.1", 0))
+        server = uvicorn.Server(uvicorn.Config(application(agent, grants, []), log_config=None, ws="none"))
+        running = threading.Thread(target=server.run, args=([listener],))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        running.start()
+        servers.append((server, running))
+
+        def client(name):
+            headers = {"Authorization": f"Bearer {name.ljust(16, '-')}"} if name else {}
+            return closing(httpx2.Client(base_url=url, headers=headers, timeout=60, verify=False))
+
+        client.reach, client.url = agent.reach, url
+        return client
+
+    servers = []
+    yield serve
+    for server, running in servers:
+        server.should_exit = True
+        running.join()
