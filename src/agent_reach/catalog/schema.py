@@ -67,13 +67,22 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
     return shapes if opening.is_whole else [*shapes, {}]
 
 
+def is_tangled(root: Schema) -> bool:
+    """Whether some value has so many ways through the unions that a validator would take for ever to refuse it."""
+    for schema in subschemas(root):
+        (opening := _Opening(root)).shapes(schema, frozenset(), 0)
+        if opening.steps > MAX_UNION_STEPS:
+            return True
+    return False
+
+
 class _Opening:
     """Counts its steps, since unions of shared unions have exponentially many ways through them."""
 
     def __init__(self, root: Schema) -> None:
         self.is_whole = True
         self._root = root
-        self._steps = 0
+        self.steps = 0
 
     def shapes(self, schema: Any, followed: frozenset[str], depth: int) -> list[Schema]:
         if not isinstance(schema, dict):
@@ -85,8 +94,8 @@ class _Opening:
             followed |= {reference}
             groups.append([_follow(reference, self._root)])
         for group in groups:
-            self._steps += len(group)
-            if self._steps > MAX_UNION_STEPS or depth > 2 * MAX_DEPTH:  # a reference and its union are a level each
+            self.steps += len(group)
+            if self.steps > MAX_UNION_STEPS or depth > 2 * MAX_DEPTH:  # a reference and its union are a level each
                 self.is_whole = False
                 break
             options = [shape for part in group for shape in self.shapes(part, followed, depth + 1)]

@@ -9,6 +9,7 @@ import jsonschema_rs
 
 from agent_reach.catalog.outcome import Status, Stop
 from agent_reach.catalog.parsing import Unreadable, parse_arguments
+from agent_reach.catalog.schema import is_tangled
 from agent_reach.catalog.tool import Tool, standard_form
 from agent_reach.catalog.wire import signature_line
 from agent_reach.config import ReachConfig
@@ -63,7 +64,8 @@ def _compile(tool: Tool) -> jsonschema_rs.Validator:
     derived = tool.handler is not None and tool.handler.schema_is_derived
     patterns = jsonschema_rs.FancyRegexOptions(syntax="engine") if derived else None
     try:
-        schema = standard_form(tool.parameters)
+        if is_tangled(schema := standard_form(tool.parameters)):
+            raise ValueError("its unions are too many to check a call against.")
         return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False, pattern_options=patterns)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         log.error("The schema of %s cannot be used: %s", tool.key, error)

@@ -53,5 +53,5 @@ def _last_request(messages: Messages, caller: Caller, named: str | None) -> Requ
 def _memory_of(reach: Reach) -> tuple[Guests, Routes, Asked]:
     """It lives and dies with the `Reach`, since an application may build its agent anew for each request."""
     fresh = Guests(reach._catalog), Routes(reach._router, reach._state.turns), Asked(MAX_TURNS)
-    memory: tuple[Guests, Routes, Asked] = vars(reach).setdefault("_integrations", fresh)
+    memory: tuple[Guests, Routes, Asked] = reach._integrations.setdefault("memory", fresh)
     return memory

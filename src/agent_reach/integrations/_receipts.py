@@ -28,11 +28,12 @@ class Receipt:
 
     async def run(self, call: Call) -> Outcome:
         """The call is never parked, since its framework is the one place where it is decided."""
+        self._reach._router.reporter.used(call)
         try:
             with self._reach._guard.repeats.running(call):
                 outcome = await self._reach._ledger.claim_and_run(call, partial(self._claim, call))
         except Stop as stop:
-            return call.ended(stop.status, stop.text)
+            return self._reach._guard.refusal(call.tool.name, call.arguments, call.caller, stop)
         if outcome is None:
             return await self.earlier() or await self.run(call)
         if outcome.status is Status.REFUSED:  # as by its rate limit, so it has not run
@@ -46,6 +47,7 @@ class Receipt:
         stores = self._reach._state.stores
         call_id = stores.calls.begin(call)
         if stores.receipts.spend(self._approval, call_id):
+            self._reach._state.journal.note("approval", call.caller.owner, call.tool.name, "approved", id=call_id)
             return call_id
         stores.calls.finish(call_id, call.ended(Status.REFUSED, "Its approval had been used by another call."))
         return None

@@ -96,6 +96,9 @@ class Step:
             return False
 
     def note_asked(self, call_id: str, call: Call) -> None:
+        self.reach._state.journal.note(
+            "approval", call.caller.owner, call.tool.name, "waiting", arguments=call.arguments
+        )
         self.asked.put((self.request.caller.owner.user, self.request.text, call_id), call)
 
     def asked_about(self, call_ids: Iterable[str]) -> dict[str, Call]:
@@ -105,6 +108,7 @@ class Step:
 
     def note_denied(self, call: Call) -> None:
         """Nobody is asked about this call again in this turn."""
+        self.reach._state.journal.note("approval", call.caller.owner, call.tool.name, "denied")
         self.reach._guard.repeats.note_denied(self.request.caller.owner, call.digest)
 
     async def begin(self) -> None:
