@@ -68,7 +68,7 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
 
 
 def is_tangled(root: Schema) -> bool:
-    """Whether some value has so many ways through the unions that a validator would take for ever to refuse it."""
+    """Whether some value has so many ways through the unions that a validator would take for ever to explain it."""
     for schema in subschemas(root):
         (opening := _Opening(root)).shapes(schema, frozenset(), 0)
         if opening.steps > MAX_UNION_STEPS:

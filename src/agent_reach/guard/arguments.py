@@ -38,7 +38,9 @@ class ArgumentCheck:
         # pydantic would read 20240102 as seconds since 1970.
         problems += [f"{field_name(path)} must be written as ISO 8601: 2024-01-31." for path in fitting.bare_dates]
         validator = self._validator(tool)
-        if not validator.is_valid(arguments):
+        if not (is_valid := validator.is_valid(arguments)) and is_tangled(tool.parameters):
+            problems.append("The arguments do not fit its schema.")
+        elif not is_valid:
             for error in islice(validator.iter_errors(arguments), MAX_PROBLEMS + 1):
                 problems += describe(error, tool.parameters)
         if problems:
@@ -64,8 +66,7 @@ def _compile(tool: Tool) -> jsonschema_rs.Validator:
     derived = tool.handler is not None and tool.handler.schema_is_derived
     patterns = jsonschema_rs.FancyRegexOptions(syntax="engine") if derived else None
     try:
-        if is_tangled(schema := standard_form(tool.parameters)):
-            raise ValueError("its unions are too many to check a call against.")
+        schema = standard_form(tool.parameters)
         return jsonschema_rs.validator_for(schema, offline=True, validate_formats=False, pattern_options=patterns)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         log.error("The schema of %s cannot be used: %s", tool.key, error)
