@@ -1,9 +1,10 @@
-"""Reads labelled requests from JSON Lines, JSON or CSV."""
+"""Files of labelled requests: read from JSON Lines, JSON or CSV, and written so that they read back the same."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +20,8 @@ _COLUMNS = {
 _DELIMITERS = ",;\t|"
 _BETWEEN_TOOLS = re.compile(r"[,;|，；、\n]")
 _NO_TOOL = re.compile(r"none|null|n/a|-|—|无", re.IGNORECASE)
+# A spreadsheet would run such a cell. One that has apostrophes already gets another, so that reading can take one off.
+_FORMULA = re.compile(r"['\s]*[-=+@－＝＋＠]")
 _WANTED = 'a request under "query" and its tools under "tools"'
 
 _Rows = Iterator[tuple[str, dict[str, Any]]]
@@ -44,6 +47,27 @@ def read_queries(path: Path, catalog: Mapping[str, Tool]) -> list[Query]:
     if not queries:
         raise DefinitionError(f"{path} holds no requests.")
     return queries
+
+
+def as_json_lines(queries: Sequence[Query]) -> str:
+    return "".join(json.dumps({"query": each.text, "tools": each.tools}, ensure_ascii=False) + "\n" for each in queries)
+
+
+def as_csv(queries: Sequence[Query]) -> str:
+    """Each tool has a cell, since a name may hold any separator. Excel reads UTF-8 only after a byte order mark."""
+    width, text = max([1, *(len(each.tools) for each in queries)]), io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerow(["query", "tool", *(f"tool {number + 1}" for number in range(1, width))])
+    writer.writerows(map(_escaped, [each.text, *each.tools, *[""] * (width - len(each.tools))]) for each in queries)
+    return "\ufeff" + text.getvalue()
+
+
+def _escaped(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def _unescaped(cell: str) -> str:
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 class _Names:
@@ -111,7 +135,7 @@ def _csv_body(lines: list[str], delimiter: str, header: list[str], above: int) -
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True, quoting=quoting)
     try:
         for row in reader:
-            place, cells = f"line {above + reader.line_num}", [cell.strip() for cell in row]
+            place, cells = f"line {above + reader.line_num}", [_unescaped(cell.strip()) for cell in row]
             if any(cells[len(header) :]):
                 raise DefinitionError(
                     f"{place}: it has more cells than the header. Quote a cell that holds {delimiter!r}."
