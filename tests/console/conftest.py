@@ -1,0 +1,23 @@
+import pytest
+from starlette.testclient import TestClient
+
+from agent_reach import Agent, Context, ReachConfig
+from agent_reach.server.app import application
+from agent_reach.server.grant import Grant
+
+SETTINGS = {"encoder": "keywords", "router_top_k": 1, "retry_delay": 0, "state": "state.db"}
+GRANTS = {"owners": Grant(Context(), "owner", is_owner=True), "managers": Grant(Context("m", ["reach:approve"]), "m")}
+
+
+@pytest.fixture
+def console(closing):
+    """A signed-in browser, less the drawing, on a server with these tools and settings. Its `reach` is the server's."""
+
+    def console(*tools, **settings):
+        agent, address = closing(Agent(ReachConfig(**SETTINGS | settings), tools)), "http://localhost"
+        client = closing(TestClient(application(agent, GRANTS, []), address, headers={"Origin": address}))
+        client.get("/console/login?token=owners")
+        client.reach = agent.reach
+        return client
+
+    return console

@@ -1,0 +1,174 @@
+"""The console as a person uses it: in Chromium, against `reach serve` with the real encoder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx2
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.console.reading import PAGES
+from tests.gateways import serving
+from tests.helpers import SHOP, run_reach, write
+
+pytestmark = pytest.mark.browser
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+MARKUP = (
+    """</title></pre>"'><img src=x id=planted onerror="document.title='ran'"><script>document.title='ran'</script>"""
+)
+NOTES = f"""
+    from agent_reach import register
+
+    @register(risk="high", description={MARKUP!r})
+    def post_note(text: str):
+        with open("notes.txt", "a") as notes:
+            notes.write("posted\\n")
+        return text
+"""
+SERVED = ["--tools", str(SHOP), "--tools", "notes.py", "--state", "state.db"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "These tests need chromium on PATH."
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
+        yield browser
+
+
+@pytest.fixture
+def served(encoder, closing):
+    write("notes.py", NOTES)
+    return closing(serving(*SERVED))
+
+
+@pytest.fixture
+def ask(served, closing):
+    """Posts to the API, as an agent would."""
+    client = closing(httpx2.Client(headers={"Authorization": f"Bearer {served.token}"}, timeout=120))
+    return lambda action, **body: client.post(f"{served.url}/v1/{action}", json=body).raise_for_status().json()
+
+
+@pytest.fixture
+def page(browser, served, closing):
+    """Without the content policy, so that escaping and the gate have to hold by themselves."""
+    page = closing(browser.new_context(base_url=served.url, locale="en", bypass_csp=True)).new_page()
+    page.goto(f"/console/login?token={served.token}")
+    assert page.url == f"{served.url}/console"
+    return page
+
+
+@pytest.fixture
+def other_site():
+    """Another port of the same host, to which the browser sends the console's cookie all the same."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=os.getcwd())) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_miss_is_taught_and_then_routes_right(page, ask):
+    request = "Is B1007 one of our whales?"
+    assert "get_customer_profile" not in ask("route", query=request, conversation="c")["tools"]
+    ask("call", name="get_customer_profile", arguments={"customer_id": "B1007"}, conversation="c")
+    page.get_by_role("link", name="Misses").click()
+    expect(page.locator("article")).to_contain_text("Still missed")
+    page.get_by_role("button", name="Teach get_customer_profile").click()
+    expect(page.locator("article")).to_contain_text("Now routes right")
+    assert ask("route", query=request)["tools"][0] == "get_customer_profile"
+
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV").click()
+    download.value.save_as("misses.csv")
+    assert run_reach("eval", "misses.csv", *SERVED, "--fail-under", "1").returncode == 0
+
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("article")).to_contain_text("Still missed")
+
+
+def test_an_approval_runs_its_call_once(page, ask):
+    ask("call", name="post_note", arguments={"text": "hello"})
+    tabs = [page, page.context.new_page()]
+    for tab in tabs:
+        tab.goto("/console/approvals")
+    assert not Path("notes.txt").exists()
+    for tab in tabs:
+        tab.get_by_role("button", name="Approve and run").click()
+        expect(tab.get_by_role("status")).to_contain_text("post_note has run.")
+        tab.wait_for_load_state()
+    page.reload()
+    assert Path("notes.txt").read_text() == "posted\n"
+
+
+def test_markup_stays_text(page, ask):
+    def stays_text(where, text=MARKUP):
+        expect(page.locator(where).first).to_contain_text(text)
+        assert (page.locator("#planted, script").count(), page.title() == "ran") == (0, False)
+
+    ask("route", query=MARKUP, conversation="<b id=planted>")
+    ask("call", name="get_weather", arguments={"city": "Shanghai"}, conversation="<b id=planted>")
+    ask("call", name="post_note", arguments={"text": MARKUP}, conversation="<b id=planted>")
+    page.goto("/console/approvals")
+    stays_text("article p")
+    assert json.loads(page.locator(".arguments").inner_text()) == {"text": MARKUP}
+    page.get_by_role("button", name="Approve and run").click()
+    stays_text("[role=status]")
+    for address in ("/console/tools/one?name=post_note", "/console/tools", "/console/misses", "/console/traces"):
+        page.goto(address)
+        stays_text("main")
+    page.locator("td a").click()
+    stays_text(".request")
+    stays_text("li:last-child .result")
+    page.get_by_role("link", name="Try in the playground").click()
+    expect(page.get_by_label("Request")).to_have_value(MARKUP)
+    stays_text("table")
+
+
+def test_another_origin_cannot_approve(page, ask, served, other_site):
+    call_id, address = ask("call", name="post_note", arguments={"text": "x"})["id"], f"{served.url}/console/approvals"
+    form = f'<form method="post" action="{address}/approve"><button name="id" value="{call_id}">Win</button></form>'
+    for policy in ("origin", "no-referrer"):
+        write(f"{policy}.html", f'<meta name="referrer" content="{policy}">{form}')
+        page.goto(f"{other_site}/{policy}.html")
+        with page.expect_response(f"{address}/approve") as refusal:
+            page.get_by_role("button").click()
+        assert (refusal.value.status, "reach_" in refusal.value.request.all_headers()["cookie"]) == (403, True)
+        page.wait_for_url(f"{address}/approve")
+    page.goto(address)
+    expect(page.get_by_role("button", name="Approve and run")).to_be_visible()
+    assert not Path("notes.txt").exists()
+
+
+def test_another_origin_cannot_frame_the_console(browser, served, other_site, closing):
+    page = closing(browser.new_context()).new_page()
+    page.goto(f"{served.url}/console/login?token={served.token}")
+    write("frame.html", f'<iframe src="{served.url}/console/approvals"></iframe>')
+    with page.expect_console_message(lambda message: "frame-ancestors" in message.text):
+        page.goto(f"{other_site}/frame.html")
+    expect(page.frame_locator("iframe").locator("nav")).to_have_count(0)
+
+
+def test_the_examples_traffic_fits_a_phone_in_both_languages_within_the_policy(browser, served, ask, closing):
+    traffic = [sys.executable, SHOP.with_name("traffic.py"), "--state", "state.db", "--conversations", "40"]
+    subprocess.run(traffic, check=True, timeout=120)
+    ask("route", query="W" * 3000, conversation="long")
+    ask("call", name="post_note", arguments={"text": "W" * 3000}, conversation="long")
+    for locale, title in (("en", "Overview"), ("zh-CN", "概览")):
+        phone = {"locale": locale, "viewport": {"width": 360, "height": 740}, "base_url": served.url}
+        page, complaints = closing(browser.new_context(**phone)).new_page(), []
+        page.on("console", lambda message, complaints=complaints: complaints.append(message.text))
+        page.goto(f"/console/login?token={served.token}")
+        expect(page.locator("h1")).to_have_text(title)
+        expect(page.locator(".chart")).to_have_count(6)
+        for address in [*PAGES, "/console/traces/one?conversation=long", "/console/playground?q=K2+stock"]:
+            assert page.goto(address).ok
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+        assert not complaints

@@ -1,0 +1,119 @@
+import re
+import sys
+import threading
+from pathlib import Path
+
+from agent_reach import Context, ReachToolError, Tool
+from agent_reach.server.console import inventory, traces
+from agent_reach.server.console.charts import SUBJECTS, chart_of
+from agent_reach.state.events.stats import Figures
+from tests.console.reading import PAGES, TOOLS, miss, words
+from tests.helpers import echo, wait_until
+from tests.mcp_servers import config
+
+
+def down():
+    raise ReachToolError("No answer.", retry=True)
+
+
+def test_the_overview_gives_the_figures_of_a_known_run_and_the_open_breaker(console):
+    client = console(*TOOLS, Tool("get_rates", handler=down), breaker_failures=1)
+    assert "No breaker is open" in words(client.get("/console"))
+    for number in range(3):
+        client.reach.route("track my parcel", conversation=str(number))
+        client.reach.call("get_parcel", conversation=str(number))
+    miss(client.reach, "any rain?", "get_rates")
+    page = client.get("/console?since=1h")
+    totals = dict(re.findall(r'<dd id="(\w+)">([^<]*)', page.text))
+    expected = {"routes": "4", "calls": "4", "hit_rate": "75%", "failure_rate": "25%", "retry_rate": "25%"}
+    assert expected.items() <= totals.items()
+    assert "Open breaker: get_rates" in words(page)
+
+
+def test_a_step_without_a_value_breaks_the_line():
+    steps = [Figures(hit_rate=rate) for rate in (1, 0.5, None, 0)]
+    chart = chart_of(SUBJECTS[0], Figures(), steps)
+    assert (chart.ticks, chart.series[0].points) == (["100%", "50%", "0%"], [(12.5, 0), (37.5, 50), (87.5, 100)])
+    assert chart.series[0].lines == [((12.5, 0), (37.5, 50))]
+
+
+def test_a_server_that_is_down_is_named(console):
+    client = console(
+        config(billing={"command": sys.executable, "args": ["-S", "-c", "raise SystemExit('no licence')"]})
+    )
+    assert "The MCP server billing is down. no licence" in words(client.get("/console"))
+
+
+def test_a_broken_state_gives_readable_pages_and_leaves_those_that_need_none(console):
+    Path("state.db").write_text("not a database, and long enough to be read as one")
+    client = console(*TOOLS)
+    client.reach.call("get_stock")
+    answers = [client.get(page, params={"q": "parcel"}) for page in PAGES]
+    assert [answer.status_code for answer in answers] == [503, 200, 503, 503, 503, 200]
+    assert all("The state cannot be used" in words(answer) for answer in answers if answer.status_code == 503)
+    assert "Events are held back" in words(answers[0])
+    assert client.post("/console/approvals/approve", data={"id": "c_1"}).status_code == 503
+
+
+def test_the_playground_explains_a_route_and_records_nothing(console):
+    wordy = Tool("get_courier", "Track a parcel by courier. " + "It has much more to say. " * 30)
+    client = console(*TOOLS, wordy, Tool("get_claims", "Claims for a lost parcel.", scopes=["support"]), router_top_k=5)
+
+    def tried(**form):
+        return client.get("/console/playground", params={"q": "Track the parcel"} | form)
+
+    assert re.search(r"get_parcel Track a parcel in the post. [\d.]+% Track parcel Shown", words(tried()))
+    assert ["get_claims" in page.text for page in (tried(), tried(scopes=""))] == [True, False]
+    assert "trimmed nothing" in words(tried())
+    assert re.search(r"by courier. [\d.]+% Track parcel Shrunk", words(tried(budget=400)))
+    assert "Left out by the budget" in words(tried(budget=120))
+    assert client.reach.stats().overall.routes == 0
+
+
+def test_a_trace_is_one_users_conversation_in_order(console, monkeypatch):
+    client = console(*TOOLS)
+    miss(client.reach, "any rain?", "get_parcel", context=Context("u1"))
+    client.reach.route("another user's words", context=Context("u2"), conversation="c")
+    listed = client.get("/console/traces?q=RAIN")
+    assert "another user" not in words(listed)
+    (address,) = re.findall(r'href="(/console/traces/one[^"]*)', listed.text.replace("&amp;", "&"))
+    assert re.search(
+        r"Routed .* any rain\? .* Miss get_parcel .* Call get_parcel ok .* on its way$", words(client.get(address))
+    )
+    monkeypatch.setattr(traces, "EVENTS_ON_A_PAGE", 2)
+    latest = client.get(address)
+    earlier = client.get(address + re.search(r"&before=[\d.]+", latest.text.replace("&amp;", "&"))[0])
+    assert [("any rain?" in words(page), "on its way" in words(page)) for page in (latest, earlier)] == [
+        (False, True),
+        (True, False),
+    ]
+
+
+def test_without_kept_text_pages_say_so(console):
+    client = console(*TOOLS, keep_text=False)
+    miss(client.reach, "any rain?", "get_parcel")
+    pages = [words(client.get(page)) for page in ("/console/misses", "/console/traces/one?conversation=c", *PAGES)]
+    assert "(keep_text): 1" in pages[0]
+    assert "Text not kept" in pages[1]
+    assert not [page for page in pages if "any rain" in page]
+
+
+def test_a_tool_shows_its_schema_risk_cost_and_findings(console):
+    client = console(echo({"n": {"type": "integer", "maximum": 9}}, ["n"], risk="high"))
+    wait_until(lambda: "Undocumented parameter" in words(client.get("/console/tools")))
+    page = words(client.get("/console/tools/one?name=echo"))
+    assert re.search(r'Risk high Tokens \d\d .* No description for n\. .* n required integer .* "maximum": 9', page)
+
+
+def test_many_tools_are_paged_and_searched_while_lint_runs_once_for_each_catalogue(console, monkeypatch):
+    runs, may_end = [], threading.Event()
+    monkeypatch.setattr(inventory, "lint", lambda reach: (may_end.wait(30), runs.append(len(reach.tools)), [])[-1])
+    monkeypatch.setattr(inventory, "SECONDS_FOR_LINT", 0.01)
+    client = console(*(Tool(f"get_{number:04}", f"Reads shelf {number}.") for number in range(1200)))
+    last = words(client.get("/console/tools?page=99"))
+    may_end.set()
+    assert ("Page 24 of 24" in last, last.count("get_"), "Lint is still" in last) == (True, 50, True)
+    assert re.findall(r"get_\d+", words(client.get("/console/tools?q=SHELF+1199"))) == ["get_1199"]
+    client.reach.add(TOOLS[0])
+    wait_until(lambda: "Lint is still" not in words(client.get("/console/tools")))
+    assert runs == [1200, 1201]
