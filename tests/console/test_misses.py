@@ -71,3 +71,14 @@ def test_eval_reads_an_export_back_as_it_was_asked(console, form):
 def test_no_cell_begins_a_formula():
     _, *rows = csv.reader(io.StringIO(as_csv([Query(formula, (formula,)) for formula in FORMULAS])))
     assert rows == [[f"'{formula}"] * 2 for formula in FORMULAS]
+
+
+def test_a_miss_is_tried_with_the_scopes_that_it_shows_and_no_others(console):
+    closed = [
+        Tool("get_claims", "Claims.", handler=lambda: 1, scopes=["support"]),
+        Tool("get_marco_polo", SLANG, scopes=["x"]),
+    ]
+    client = console(*TOOLS, *closed)
+    miss(client.reach, SLANG, "get_claims", context=Context("u1", ["support"]))
+    assert "Shown now get_stock" in words(client.get("/console/misses"))
+    assert "Now routes right" in lesson(client, "teach", "get_claims")

@@ -1,7 +1,7 @@
 """Missed requests as cases to mend: which tools each should get, and whether it gets them now."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent_reach.catalog.context import Caller, Context
@@ -27,10 +27,11 @@ class Case(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """What `user` would be `shown` now."""
+    """What `user`, with `scopes`, would be `shown` now."""
 
     case: Case
     user: str
+    scopes: list[str]
     shown: list[str]
 
     @property
@@ -50,12 +51,13 @@ def cases_of(reach: Reach, misses: Sequence[Miss]) -> list[Case]:
     return sorted(cases, key=lambda case: -case.times)
 
 
-def tried(reach: Reach, case: Case, scopes: Collection[str]) -> Trial:
-    """A tool with a rule of its own may be closed to a newcomer, so it is tried as the user who missed it."""
-    has_rule = any(tool.available_when for tool in filter(None, map(reach.tools.get, case.wanted)))
-    user = case.last.user if has_rule else _NEWCOMER
+def tried(reach: Reach, case: Case) -> Trial:
+    """With only the scopes that the miss shows, since further tools would change the ranking."""
+    tools = list(filter(None, map(reach.tools.get, [*case.wanted, *case.used, *case.last.shown])))
+    scopes = sorted({scope for tool in tools for scope in tool.scopes})
+    user = case.last.user if any(tool.available_when for tool in tools) else _NEWCOMER  # a rule may shut one out
     route = reach._router.preview(case.query, Caller.of(Context(user or None, scopes), None))
-    return Trial(case, user, [tool.name for tool in route.tools])
+    return Trial(case, user, scopes, [tool.name for tool in route.tools])
 
 
 def _case(reach: Reach, misses: list[Miss], taught: list[str]) -> Case:

@@ -31,14 +31,14 @@ def misses(visit: Visiting, since: Span = "7d", q: str = "", page: int = 1) -> R
     cases = [
         case for case in cases_of(reach, gathered(events)) if words in " ".join([case.query, *case.used]).casefold()
     ]
-    listed, scopes = page_of(cases, page, _ON_A_PAGE), visit.console.inventory.stock.scopes
+    listed = page_of(cases, page, _ON_A_PAGE)
     on_this_page = {tool for case in listed.rows for tool in case.used}
     return visit.show(
         "misses",
         since=since,
         q=q,
         cases=listed,
-        trials=[tried(reach, case, scopes) for case in listed.rows],
+        trials=[tried(reach, case) for case in listed.rows],
         suggestions={tool: own for tool, own in suggested(events).items() if tool in on_this_page},
         unlisted=sum("query" not in event.data for event in events),
         tools=reach.tools,
