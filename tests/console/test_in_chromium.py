@@ -94,6 +94,17 @@ def test_a_miss_is_taught_and_then_routes_right(page, ask):
     expect(page.locator("article")).to_contain_text("Still missed")
 
 
+def test_a_request_that_is_missed_only_after_another_does_not_pass_for_mended(page, ask):
+    assert "list_reviews" in ask("route", query="K2会不会踩雷")["tools"]
+    for request in ("Is the K2 keyboard in stock?", "K2会不会踩雷"):
+        ask("route", query=request, conversation="c")
+    ask("call", name="list_reviews", arguments={"sku": "K2"}, conversation="c")
+    page.goto("/console/misses")
+    expect(page.locator("article")).to_contain_text("Still missed")
+    page.get_by_role("button", name="Teach list_reviews").click()
+    expect(page.locator("article")).to_contain_text("Now routes right")
+
+
 def test_an_approval_runs_its_call_once(page, ask):
     ask("call", name="post_note", arguments={"text": "hello"})
     tabs = [page, page.context.new_page()]

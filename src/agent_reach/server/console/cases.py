@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.reach import Reach
+from agent_reach.state.events.health import Health
 from agent_reach.state.events.stats import Miss
 
 # Routing learns from each user's own misses at once. Only one without a past shows that a miss is mended for all.
 _NEWCOMER = "(new user)"
+_EVENTS_LOOKED_BACK = 100
 
 
 class Case(NamedTuple):
@@ -56,8 +58,19 @@ def tried(reach: Reach, case: Case) -> Trial:
     tools = list(filter(None, map(reach.tools.get, [*case.wanted, *case.used, *case.last.shown])))
     scopes = sorted({scope for tool in tools for scope in tool.scopes})
     user = case.last.user if any(tool.available_when for tool in tools) else _NEWCOMER  # a rule may shut one out
-    route = reach._router.preview(case.query, Caller.of(Context(user or None, scopes), None))
+    route = reach._router.preview(
+        case.query, Caller.of(Context(user or None, scopes), None), _asked_before(reach, case.last)
+    )
     return Trial(case, user, scopes, [tool.name for tool in route.tools])
+
+
+def _asked_before(reach: Reach, miss: Miss) -> list[str]:
+    """Some requests are missed only after others, which routing takes them to follow up."""
+    if not miss.conversation:
+        return []
+    events = Health(reach._state).trace(Owner(miss.user, miss.conversation), _EVENTS_LOOKED_BACK, miss.at.timestamp())
+    asked = [event.data.get("query", "") for event in events if event.kind == "route"]
+    return [request for request in asked if " ".join(request.split()) != miss.query]
 
 
 def _case(reach: Reach, misses: list[Miss], taught: list[str]) -> Case:
