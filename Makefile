@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-llama test-real test-browser lint
+.PHONY: demo test test-install test-llama test-real test-browser test-postgres lint
 
 demo: .venv/installed
 	$(BIN)/python examples/shop/demo.py
@@ -29,6 +29,11 @@ tests/real/.venv/installed: tests/real/package.json tests/real/requirements.txt
 # The console in a browser. Needs chromium on the PATH.
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser
+
+# All that touches the state, again on PostgreSQL. It must be installed; the tests start a server of their own.
+test-postgres: .venv/installed-dev
+	$(BIN)/pytest --postgres -m 'not sqlite and not real' tests/state tests/guard tests/execution tests/agent tests/postgres \
+		tests/routing/test_learning.py tests/cli/test_approvals.py tests/server/test_api.py tests/integrations
 
 # A real model on llama-server. Needs that on the PATH, or micromamba to install it.
 test-llama: .venv/installed-dev

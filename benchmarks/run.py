@@ -1,6 +1,6 @@
 """Runs every benchmark, and prints the tables of docs/benchmarks.md.
 
-python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi events soak]
+python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi events soak workers]
 """
 
 import argparse
@@ -20,12 +20,13 @@ import openapi
 import quality
 import soak
 import steps
+import workers
 from data import Set, read_sets, recall
 from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
-PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak"]
+PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak", "workers"]
 HERE = Path(__file__).parent
 PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
 TITLES = {
@@ -157,6 +158,8 @@ def main() -> None:
         events.print_all()
     if "soak" in arguments.only:
         soak.print_all()
+    if "workers" in arguments.only:
+        workers.print_all()
 
 
 if __name__ == "__main__":

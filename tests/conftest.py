@@ -10,6 +10,19 @@ from agent_reach.config import DEFAULT_ENCODER
 from agent_reach.routing.encoders.download import prepared_model
 from tests.helpers import SHOP
 from tests.model_server import ModelServer
+from tests.workers import working
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Keep every test's state in a PostgreSQL database.")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    from tests.postgres_server import Cluster
+
+    with Cluster() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +53,32 @@ def _clean_surroundings(monkeypatch, tmp_path, cache_dir):
     default_registry.__init__()
 
 
+@pytest.fixture(autouse=True)
+def state(request, monkeypatch, _clean_surroundings):
+    """A state that outlives a `Reach`. With --postgres it is also the default, in place of the memory."""
+    if not request.config.getoption("--postgres"):
+        return "state.db"
+    (cluster := request.getfixturevalue("cluster")).start()
+    monkeypatch.setenv("REACH_STATE", url := cluster.new_database())
+    return url
+
+
+@pytest.fixture
+def with_worker(closing):
+    """On PostgreSQL, a `Reach` gets a worker when it starts its first job."""
+
+    def with_worker(reach):
+        def hand_over(*arguments):
+            del reach._jobs._hand_over
+            closing(working(reach))
+            return reach._jobs._hand_over(*arguments)
+
+        reach._jobs._hand_over = hand_over
+        return reach
+
+    return with_worker
+
+
 @pytest.fixture
 def closing():
     with ExitStack() as stack:
@@ -47,9 +86,9 @@ def closing():
 
 
 @pytest.fixture
-def make(closing):
+def make(closing, with_worker):
     """A `Reach` with these tools and settings, which does not wait between retries."""
-    return lambda *tools, **settings: closing(Reach(ReachConfig(**{"retry_delay": 0} | settings), tools))
+    return lambda *tools, **settings: with_worker(closing(Reach(ReachConfig(**{"retry_delay": 0} | settings), tools)))
 
 
 @pytest.fixture
@@ -63,10 +102,12 @@ def server(closing):
 
 
 @pytest.fixture
-def make_agent(closing, server, encoder):
+def make_agent(closing, with_worker, server, encoder):
     """An `Agent` that reaches `server` through the real SDK."""
 
     def make_agent(*tools, **settings):
-        return closing(Agent(ReachConfig(**{"base_url": server.url, "retry_delay": 0} | settings), tools))
+        agent = closing(Agent(ReachConfig(**{"base_url": server.url, "retry_delay": 0} | settings), tools))
+        with_worker(agent.reach)
+        return agent
 
     return make_agent

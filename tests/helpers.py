@@ -4,6 +4,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import sqlalchemy
+
 from agent_reach import Reach, Tool
 
 ROOT = Path(__file__).parent.parent
@@ -60,3 +62,14 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.005)
+
+
+def sql(state, statement):
+    """Runs it in a state of either kind, behind the product's back."""
+    engine = sqlalchemy.create_engine(state.replace("://", "+psycopg://") if "://" in state else f"sqlite:///{state}")
+    try:
+        with engine.begin() as connection:
+            result = connection.execute(sqlalchemy.text(statement))
+            return list(map(tuple, result)) if result.returns_rows else None
+    finally:
+        engine.dispose()

@@ -19,7 +19,7 @@ def test_calling_a_tool_imports_nothing_heavy():
         assert Agent().reach.call("one").value == 1
         print(*sys.modules)
     """)
-    assert not {"numpy", "ctranslate2", "openai", "sqlalchemy", "typer"} & set(loaded.split())
+    assert not {"numpy", "ctranslate2", "openai", "sqlalchemy", "typer", "mcp", "psycopg"} & set(loaded.split())
 
 
 def test_the_demo_routes_and_calls(encoder):
@@ -28,3 +28,14 @@ def test_the_demo_routes_and_calls(encoder):
     )
     for expected in ("internal_stock_api", "get_weather", "invalid:", "refused:", "after approve, ok:"):
         assert expected in output
+
+
+def test_a_state_in_a_file_imports_nothing_of_postgresql():
+    loaded = run_python("""
+        import sys
+        from agent_reach import Reach, ReachConfig, Tool
+        with Reach(ReachConfig(state="state.db"), [Tool("create", handler=lambda: 1, asynchronous=True)]) as reach:
+            reach.call("create")
+        print(*sys.modules)
+    """)
+    assert not {"psycopg", "procrastinate"} & set(loaded.split())

@@ -95,6 +95,7 @@ class ReachConfig(BaseSettings):
     max_output_tokens: _Count = 2000
     job_timeout: _Seconds = 3600.0
     max_jobs: _Count = 8
+    worker_timeout: _Seconds = 10.0
 
     overrides: dict[str, dict[str, Any]] = Field(default_factory=dict)
     server_wait: _Wait = 5.0
@@ -103,7 +104,7 @@ class ReachConfig(BaseSettings):
     max_events: Annotated[int, Field(ge=0)] = 2_000_000
     keep_text: bool = True
 
-    state: _Place | None = None
+    state: _Place | None = Field(None, repr=False)  # a URL may hold a password
     token: SecretStr | None = None
     request_rate: str = "1000/s"
     tokens: dict[str, _Holder] = Field(default_factory=dict)

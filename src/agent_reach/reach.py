@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from agent_reach.background import BackgroundLoop
 from agent_reach.builtins import built_in_tools
@@ -38,6 +38,9 @@ from agent_reach.state.events.window import Moment, Window
 from agent_reach.state.example import Example
 from agent_reach.state.state import State
 
+if TYPE_CHECKING:
+    from agent_reach.execution.worker import Worker
+
 Source = Tool | Callable[..., Any]
 Arguments = Mapping[str, Any] | str | None
 
@@ -59,7 +62,7 @@ class Reach:
         self._catalog = Catalog(default_registry if tools is None else None, config.overrides)
         self._state = State(config)
         self._loop = BackgroundLoop()
-        self._executor = Executor(config, self._state.journal)
+        self._executor = Executor(config, self._state)
         self._shaper = Shaper(config, self._state, count)
         self._router = Router(config, self._catalog, built_ins, self._state, count, self._executor.is_down)
         self._pins = Pins(self._state)
@@ -217,6 +220,11 @@ class Reach:
     async def acancel(self, id: str, *, context: Context | None = None, conversation: str | None = None) -> Outcome:
         """Stop a job, in whichever process it runs, and say how it ended."""
         return await self._jobs.cancel(str(id), _asker(context, conversation))
+
+    def _worker(self) -> "Worker":
+        from agent_reach.execution.worker import Worker
+
+        return Worker(self.config, self._state, self._jobs, self._approvals.readmit)
 
     # Twins
 

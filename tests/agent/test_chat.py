@@ -2,11 +2,13 @@ import asyncio
 import itertools
 import json
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from agent_reach import Agent, Context, ModelError, ReachConfig, Tool, register
+from agent_reach import Agent, Context, ModelError, ReachConfig, StateError, Tool, register
+from agent_reach.catalog.context import Owner
 from agent_reach.catalog.tokens import count_tokens
 from agent_reach.testing import ScriptedModel, call
 from tests.helpers import SHOP, echo, names, wait_until
@@ -118,9 +120,9 @@ def test_turns_of_one_conversation_never_interleave(make_agent, server):
     assert [len(request["messages"]) for request in server.requests] == [2, 4, 6, 8, 10, 12]
 
 
-def test_a_conversation_in_a_file_outlives_its_agent(make_agent, server):
-    make_agent(state="state.db").chat("first")
-    make_agent(state="state.db").chat("second")
+def test_a_conversation_in_a_file_outlives_its_agent(make_agent, server, state):
+    make_agent(state=state).chat("first")
+    make_agent(state=state).chat("second")
     assert server.texts("user") == ["first", "second"]
 
 
@@ -257,3 +259,30 @@ def test_the_results_of_one_step_are_cut_to_fit_the_window(make_agent, server):
         "go"
     )
     assert 4000 < sum(map(count_tokens, server.texts("tool"))) < 6000
+
+
+def test_turns_of_one_conversation_never_interleave_across_processes(make_agent, server, state):
+    def answer(request):
+        time.sleep(0.05)
+        return f"answer to {request['messages'][-1]['content']}"
+
+    server.script = [answer]
+    agents = [make_agent(state=state, encoder="keywords") for _ in range(3)]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda n: agents[n % 3].chat(str(n)), range(6)))
+    said = [message["content"] for message in server.requests[-1]["messages"][1:]]
+    assert (len(said), said[1::2]) == (11, [f"answer to {text}" for text in said[:-1:2]])
+
+
+def test_a_turn_whose_process_is_taken_for_dead_loses_the_conversation(make_agent, server, state):
+    first, second = (make_agent(state=state, encoder="keywords") for _ in range(2))
+
+    def stall(_):
+        first.reach._state.stores._database.close()
+        second.chat("meanwhile")
+        assert second.reach._state.stores.floors.take(Owner("", "default"))
+        return "too late"
+
+    server.script = [stall, "Done."]
+    with pytest.raises(StateError, match="taken this conversation over"):
+        first.chat("hello")

@@ -75,8 +75,8 @@ def test_a_write_keeps_its_place_and_may_be_made_twice_on_purpose(agent, log):
 
 
 @pytest.mark.parametrize("how", ["by id", "the newest", "the same plan"])
-def test_a_run_goes_on_after_approval_in_another_agent(closing, tools, log, how):
-    first, second = (closing(Agent(ReachConfig(state="state.db"), tools)) for _ in range(2))
+def test_a_run_goes_on_after_approval_in_another_agent(closing, tools, log, how, state):
+    first, second = (closing(Agent(ReachConfig(state=state), tools)) for _ in range(2))
     steps, caller = [step("write", 1, "a"), step("publish", "{{a}}", "b"), step("read", "{{b}}")], Context("u1")
     run = first.run(steps, context=caller)
     assert second.resume(run.id).pending == run.pending
@@ -171,6 +171,7 @@ def test_after_a_crash_no_finished_step_is_repeated(options, verdict, runs):
     assert (run["status"], Path("notes").read_text()) == ("ok", f"a{'b' * runs}c")
 
 
+@pytest.mark.sqlite
 def test_the_daily_report_is_published_by_the_printed_command(closing):
     example = ROOT / "examples/daily_report"
     site = closing(ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=example / "site")))
@@ -275,9 +276,9 @@ def test_a_step_that_timed_out_is_tried_again_under_its_key(agent):
     assert (run.status, agent.resume(run.id).status, keys[0]) == ("failed", "ok", keys[1])
 
 
-def test_a_waiting_step_whose_tool_has_changed_is_parked_anew(closing, tools, log, caplog):
+def test_a_waiting_step_whose_tool_has_changed_is_parked_anew(closing, tools, log, caplog, state):
     changed = Tool("publish", "Publishes, differently.", ANYTHING, lambda x=None: log.append("new"))
-    before, after = (closing(Agent(ReachConfig(state="state.db"), [tool])) for tool in (tools[2], changed))
+    before, after = (closing(Agent(ReachConfig(state=state), [tool])) for tool in (tools[2], changed))
     first, second, third = (agent.run([step("publish")]) for agent in (before, after, after))
     assert first.pending[0].id != second.pending[0].id == third.pending[0].id
     assert caplog.text.count(f"approvals approve {second.pending[0].id}") == 2

@@ -32,9 +32,9 @@ def test_a_call_whose_process_died_is_listed_and_resolved():
     assert run_reach("approvals", *tools).stdout == "Nothing is waiting.\n"
 
 
-def test_the_command_names_the_file_of_a_tool_that_was_added_beside_loaded_ones(make, caplog):
+def test_the_command_names_the_file_of_a_tool_that_was_added_beside_loaded_ones(make, caplog, state):
     def pay():
         return "paid"
 
-    make(write("other.py", "def read():\n    return 1"), pay, state="state.db").call("pay")
+    make(write("other.py", "def read():\n    return 1"), pay, state=state).call("pay")
     assert "other.py --tools " + shlex.quote(__file__) in caplog.text

@@ -73,6 +73,7 @@ def test_only_so_many_run_at_once_and_one_that_waits_is_cancelled_without_runnin
     assert sorted(runs) == [0, 1, 3]
 
 
+@pytest.mark.sqlite
 def test_too_many_waiting_are_refused(make, gate, monkeypatch):
     monkeypatch.setattr("agent_reach.execution.jobs.MAX_WAITING", 1)
     reach = make(job(gate), max_jobs=1)
@@ -91,7 +92,7 @@ def test_a_task_is_its_owners_alone(make, gate):
     assert task_id in reach.call("export", **own).text  # it is not started twice
 
 
-def test_a_coroutine_and_a_thread_that_looks_are_stopped_from_another_reach(make):
+def test_a_coroutine_and_a_thread_that_looks_are_stopped_from_another_reach(make, state):
     async def create_a():
         await asyncio.sleep(30)
 
@@ -99,7 +100,7 @@ def test_a_coroutine_and_a_thread_that_looks_are_stopped_from_another_reach(make
         while not context.cancelled:
             time.sleep(0.01)
 
-    reach, other = make(state="state.db"), make(state="state.db")
+    reach, other = make(state=state), make(state=state)
     for function in (create_a, create_b):
         task_id = reach.call(reach.add(function, asynchronous=True).name).id
         wait_until(lambda: "is running" in other.task(task_id).text)  # noqa: B023
@@ -131,6 +132,7 @@ def test_a_model_asks_in_a_later_turn_also_after_approval(make_agent, server, ga
     assert "get_task" in server.tool_names(-1)
 
 
+@pytest.mark.sqlite
 def test_the_jobs_of_a_dead_process_end(make):
     process = start_python("""
         import time
@@ -148,6 +150,7 @@ def test_the_jobs_of_a_dead_process_end(make):
     assert [reach.task(each).status for each in ids] == ["cancelled", "unknown", "cancelled"]
 
 
+@pytest.mark.sqlite
 def test_a_command_waits_for_its_job_and_tasks_lists_it():
     code = "import time, agent_reach\n@agent_reach.register(asynchronous=True)\ndef slow():\n time.sleep(1.3); return 7"
     tools = ["--tools", write("t.py", code)]

@@ -17,9 +17,9 @@ def timing_out(runs):
     return create_order
 
 
-def test_after_a_timeout_the_same_call_is_refused_even_by_a_new_process_until_it_is_resolved(make):
+def test_after_a_timeout_the_same_call_is_refused_even_by_a_new_process_until_it_is_resolved(make, state):
     runs = []
-    first, second = (make(timing_out(runs), state="state.db") for _ in range(2))
+    first, second = (make(timing_out(runs), state=state) for _ in range(2))
     doubtful = first.call("create_order", conversation="c")
     refused = second.call("create_order", conversation="c")
     assert (doubtful.status, refused.status, doubtful.id in refused.text) == ("unknown", "refused", True)
@@ -33,8 +33,8 @@ def test_doubt_does_not_reach_other_conversations(make):
     assert [reach.call("create_order", conversation=name).status for name in "ab"] == ["unknown", "ok"]
 
 
-def test_a_call_in_doubt_is_not_even_parked_again(make):
-    first, second = (make(Tool("pay", handler=timing_out([])), state="state.db") for _ in range(2))
+def test_a_call_in_doubt_is_not_even_parked_again(make, state):
+    first, second = (make(Tool("pay", handler=timing_out([])), state=state) for _ in range(2))
     assert first.approve(first.call("pay").id).status == "unknown"
     assert second.call("pay").status == "refused"
 
@@ -67,6 +67,7 @@ def test_the_idempotency_key_is_the_same_until_the_call_has_ended_for_sure(make)
     assert keys[0] == keys[1] == keys[2] != keys[3]
 
 
+@pytest.mark.sqlite
 def test_a_write_that_cannot_be_recorded_does_not_run_but_a_read_does(make):
     Path("state.db").write_text("Not a database at all.")
     reach = make(echo({}, name="create_it"), echo({}, name="get_it"), state="state.db")
@@ -93,10 +94,10 @@ def test_calls_past_the_rate_are_refused_and_an_approval_goes_on_waiting(make):
         echo({}, rate_limit="often")
 
 
-def test_in_a_conversation_a_late_success_stays_refused_until_a_person_has_seen_it(make):
+def test_in_a_conversation_a_late_success_stays_refused_until_a_person_has_seen_it(make, state):
     gate, runs = threading.Event(), []
     tool = Tool("create_order", handler=lambda: (runs.append(1), gate.wait(), "order 7")[2], timeout=0.05)
-    first, second = (make(tool, state="state.db") for _ in range(2))
+    first, second = (make(tool, state=state) for _ in range(2))
     doubtful, calls = first.call("create_order", conversation="c"), first._state.stores.calls
     gate.set()
     wait_until(lambda: calls.get(doubtful.id).status == "ok")
@@ -107,11 +108,11 @@ def test_in_a_conversation_a_late_success_stays_refused_until_a_person_has_seen_
     assert (calls.for_a_person(), second.call("create_order", conversation="c").status) == ([], "ok")
 
 
-def test_five_and_five_point_nought_are_the_same_call(make):
+def test_five_and_five_point_nought_are_the_same_call(make, state):
     def create_order(amounts: list[float]):
         raise TimeoutError
 
-    first, second = (make(create_order, state="state.db") for _ in range(2))
+    first, second = (make(create_order, state=state) for _ in range(2))
     assert first.call("create_order", '{"amounts": [5]}').status == "unknown"
     assert second.call("create_order", '{"amounts": [5.0]}').status == "refused"
 

@@ -51,18 +51,19 @@ def test_what_is_accepted_is_what_was_seen_and_a_tool_that_changes_back_is_free(
     assert not reach.changes()
 
 
-def test_a_pin_outlasts_the_process_and_the_tool_and_another_process_can_accept(make):
+def test_a_pin_outlasts_the_process_and_the_tool_and_another_process_can_accept(make, state):
     server = Scripted()
     for tools in ([FIRST], [], [POISONED]):
         server.tell(tools=tools)
-        reach = make(config(s=server), state=".reach/state.db")
+        reach = make(config(s=server), state=state)
     assert not reach.tools
-    listed = run_reach("changes", "--tools", "mcp.json").stdout
+    listed = run_reach("changes", "--state", state).stdout
     assert '-  "description": "Adds numbers."' in listed
-    assert run_reach("changes", "--tools", "mcp.json", "--accept", listed.split()[-1]).returncode == 0
+    assert run_reach("changes", "--state", state, "--accept", listed.split()[-1]).returncode == 0
     wait_until(lambda: "s__a" in reach.tools)
 
 
+@pytest.mark.sqlite
 def test_a_broken_state_does_not_stop_a_tool_that_only_reads(make, caplog):
     Path("state.db").write_text("not a database, and long enough to be read as one")
     assert make(config(s=Scripted()), state="state.db").call("s__a").status == "ok"

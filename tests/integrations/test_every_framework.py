@@ -141,10 +141,10 @@ def test_streaming(driver, shop, server, run):
 
 @pytest.mark.parametrize("is_handed", [True, False])
 def test_a_high_risk_call_waits_and_runs_once_even_in_another_process(
-    driver, make, server, pay_supplier, paid, is_handed
+    driver, make, server, pay_supplier, paid, is_handed, state
 ):
     def start(saved):
-        reach = make(SHOP, *[pay_supplier] * (not is_handed), state="state.db", learning="off")
+        reach = make(SHOP, *[pay_supplier] * (not is_handed), state=state, learning="off")
         return driver(reach, [pay_supplier] * is_handed, saved=saved)
 
     server.script = [calls("find_tools", {"query": PAY}), calls("pay_supplier", {"amount": 5}), "Done."]
@@ -175,8 +175,8 @@ def test_a_rejected_call_is_not_asked_about_again_until_the_next_turn(driver, ma
     assert agent.ask(PAY) == ["pay_supplier"]
 
 
-def test_an_approved_call_never_waits_a_second_time(driver, make, server, pay_supplier, paid, caplog):
-    reach = make(state="state.db", overrides={"pay_*": {"rate_limit": "1/hour"}})
+def test_an_approved_call_never_waits_a_second_time(driver, make, server, pay_supplier, paid, caplog, state):
+    reach = make(state=state, overrides={"pay_*": {"rate_limit": "1/hour"}})
     agent = driver(reach, [pay_supplier])
     for amount in (5, 6):
         server.script = [calls("pay_supplier", {"amount": amount}), "Done."]

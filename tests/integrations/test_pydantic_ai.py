@@ -95,10 +95,10 @@ def test_the_brakes_hold_for_a_tool_whose_description_changes(make, server):
 
 
 @pytest.mark.parametrize("name", ["pay_bill", "create_bill"], ids=["high_risk", "own_flag"])
-def test_an_approval_that_a_browser_sends_again_and_again_runs_once(make, server, run, name):
+def test_an_approval_that_a_browser_sends_again_and_again_runs_once(make, server, run, name, state):
     def start():
         tool = Tool(lambda: ran.append(name) or "Done.", name=name, requires_approval=name == "create_bill")
-        return PydanticAI(make(state="state.db"), [tool])
+        return PydanticAI(make(state=state), [tool])
 
     def resume():
         history, decisions = VercelAIAdapter.load_messages(sent), paused.output.build_results(approve_all=True)

@@ -61,20 +61,20 @@ def test_other_calls_are_learned_only_on_request_and_never_what_was_shown_or_car
     assert [example.query for example in reach.learned()] == learned
 
 
-def test_switched_off_it_neither_learns_nor_uses_what_was_learned(make):
-    make(SHOP, state="state.db").learn(JARGON, "check_coupon")
-    reach = make(SHOP, state="state.db", learning=False, router_top_k=2)
+def test_switched_off_it_neither_learns_nor_uses_what_was_learned(make, state):
+    make(SHOP, state=state).learn(JARGON, "check_coupon")
+    reach = make(SHOP, state=state, learning=False, router_top_k=2)
     recover(reach, context=Context("u1"))(COUPON)
     reach.learn("more", "check_coupon")
     assert len(reach.learned()) == 1
 
 
-def test_another_process_learns_it_too(make, monkeypatch):
+def test_another_process_learns_it_too(make, monkeypatch, state):
     monkeypatch.setattr(recollection, "SECONDS_BETWEEN_LOOKS", 0)
-    reader = make(SHOP, state="state.db")
+    reader = make(SHOP, state=state)
     assert (first(reader, JARGON) != "check_coupon", Path("state.db").exists()) == (True, False)
-    make(SHOP, state="state.db").learn(JARGON, "check_coupon")
-    assert first(reader, JARGON) == first(make(SHOP, state="state.db", encoder="keywords"), JARGON) == "check_coupon"
+    make(SHOP, state=state).learn(JARGON, "check_coupon")
+    assert first(reader, JARGON) == first(make(SHOP, state=state, encoder="keywords"), JARGON) == "check_coupon"
 
 
 def test_one_user_steers_their_own_routing_and_not_everyones(shop):
@@ -117,13 +117,14 @@ def test_a_tool_with_no_history_is_not_starved(shop):
     assert first(shop, "Can you look up the loyalty points of customer A7?") == "get_customer_profile"
 
 
-def test_learning_never_shows_a_tool_that_is_not_permitted_or_gone(make):
-    make(SHOP, Tool("gone"), state="state.db").learn(JARGON, "gone")
-    reach = make(SHOP, state="state.db")
+def test_learning_never_shows_a_tool_that_is_not_permitted_or_gone(make, state):
+    make(SHOP, Tool("gone"), state=state).learn(JARGON, "gone")
+    reach = make(SHOP, state=state)
     reach.learn(JARGON, "sales_report")
     assert not {"gone", "sales_report"} & set(names(reach.route(JARGON).candidates))
 
 
+@pytest.mark.sqlite
 def test_a_broken_state_does_not_stop_routing(make, caplog):
     Path("state.db").write_text("Not a database at all.")
     assert first(make(SHOP, state="state.db"), "杭州天气") == "get_weather"

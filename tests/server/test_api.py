@@ -149,6 +149,7 @@ def test_figures_and_metrics_agree_and_requests_are_for_the_owner(serve):
     assert monitor.get("/v1/stats?since=soon").status_code == 422
 
 
+@pytest.mark.sqlite
 def test_with_a_broken_state_reads_go_on_and_health_says_so(serve):
     Path("state.db").write_text("not a database" * 100)
     u1 = serve(echo({}), echo({}, name="create"), state="state.db")("u1")

@@ -37,7 +37,7 @@ def agent():
 
         return run
 
-    made = Agent(ReachConfig(state="state.db", repeat_window=0), [])
+    made = Agent(ReachConfig(state=os.environ.get("REACH_STATE", "state.db"), repeat_window=0), [])
     made.reach.add(effect("pay"), name="pay")
     made.reach.add(effect("set"), name="set", risk="high", idempotent=True)
     made.reach.add(effect("step"), name="step", risk="medium")

@@ -8,6 +8,7 @@ import pytest
 
 from agent_reach import Agent, Context, ReachConfig, Tool
 from agent_reach.testing import ScriptedModel
+from tests.helpers import run_reach
 
 AMOUNT = {"properties": {"n": {"type": "integer"}}}
 TOOLS = [
@@ -20,11 +21,13 @@ OWN = {"context": Context("u1"), "conversation": "c"}
 
 
 @pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("stored").glob("*.sql")), ids=lambda path: path.stem)
-def test_all_that_was_stored_is_still_there(dump):
+def test_all_that_was_stored_is_still_there(dump, state):
     with closing(sqlite3.connect("state.db")) as database:
         database.executescript(dump.read_text("utf-8"))
+    if "://" in state:
+        assert run_reach("copy-state", "state.db", state).returncode == 0
     model = ScriptedModel("Paid.")
-    with Agent(ReachConfig(state="state.db", encoder="keywords"), TOOLS, model=model) as agent:
+    with Agent(ReachConfig(state=state, encoder="keywords"), TOOLS, model=model) as agent:
         reach = agent.reach
         assert reach.approve(agent.resume(**OWN).pending[0].id).value == 1
         agent.resume(**OWN)

@@ -59,7 +59,7 @@ class Agent:
         self._endpoint = Endpoint.of(self.reach.config)
         self._connection = Connection(self._endpoint)
         self._model = model or self._connection
-        self._queue = TurnQueue()
+        self._queue = TurnQueue(self.reach._state)
 
     async def achat(self, text: str, *, context: Context | None = None, conversation: str | None = None) -> Reply:
         """Answer a message, calling tools on the way."""
@@ -192,8 +192,8 @@ class Agent:
 
     @asynccontextmanager
     async def _turn(self, caller: Caller, emit: Emit | None = None) -> AsyncIterator[Turn]:
-        async with self._queue.turn(caller.owner):
-            history = await History.load(self.reach._state, caller.owner)
+        async with self._queue.turn(caller.owner) as claim:
+            history = await History.load(self.reach._state, caller.owner, claim)
             with span("invoke_agent", "", caller.owner.conversation, self._endpoint.attributes):
                 yield Turn(self.reach, Meter(self._model), self._endpoint, self._instructions, caller, history, emit)
 

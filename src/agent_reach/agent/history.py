@@ -17,7 +17,8 @@ _CANCELLED = "This call was cancelled before it answered. If it changes somethin
 
 
 class History:
-    def __init__(self, state: State, owner: Owner, records: list[Message]) -> None:
+    def __init__(self, state: State, owner: Owner, records: list[Message], claim: str | None = None) -> None:
+        self._claim = claim
         self.opening: Message | None = None
         self._state = state
         self._owner = owner
@@ -28,9 +29,9 @@ class History:
             self._take(record)
 
     @classmethod
-    async def load(cls, state: State, owner: Owner) -> "History":
+    async def load(cls, state: State, owner: Owner, claim: str | None = None) -> "History":
         stored = await asyncio.to_thread(lambda: state.stores.messages.latest(owner, RECORDS_READ))
-        return cls(state, owner, list(map(Message.load, stored)))
+        return cls(state, owner, list(map(Message.load, stored)), claim)
 
     @property
     def messages(self) -> list[Message]:
@@ -68,7 +69,7 @@ class History:
     async def add(self, message: Message) -> None:
         self.hold(message)
         new, self._held = [record.dump() for record in self._held], []
-        await asyncio.shield(asyncio.to_thread(self._state.stores.messages.append, self._owner, new))
+        await asyncio.shield(asyncio.to_thread(self._state.stores.messages.append, self._owner, new, self._claim))
 
     def _take(self, record: Message) -> None:
         if "kept" in record.native:

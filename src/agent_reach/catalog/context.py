@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from agent_reach.catalog.encoding import encodable
 from agent_reach.catalog.job import Job
 
+MAX_ID_CHARACTERS = 300  # two of them must fit in an entry of PostgreSQL's indexes
+
 _PROGRESS_CHARACTERS = 500
 
 
@@ -71,7 +73,9 @@ class Caller:
 
 
 def _as_key(value: object) -> str:
-    return "" if value is None else str(value)
+    if len(key := "" if value is None else str(value)) > MAX_ID_CHARACTERS:
+        raise ValueError(f"The id of a user or a conversation may have {MAX_ID_CHARACTERS} characters.")
+    return encodable(key)
 
 
 _NOBODY = Context()

@@ -33,7 +33,9 @@ ModelName = Annotated[str | None, typer.Option("--model", help="The model's name
 BaseUrl = Annotated[str | None, typer.Option("--base-url", help="The address of the model's server.")]
 User = Annotated[str | None, typer.Option("--user", help="Act for this user.")]
 Scopes = Annotated[list[str] | None, typer.Option("--scope", help="A scope that the user holds; repeatable.")]
-StateFile = Annotated[str | None, typer.Option("--state", help="The state's file. Otherwise, .reach/state.db.")]
+StateFile = Annotated[
+    str | None, typer.Option("--state", help="A SQLite file or a postgresql:// URL. Otherwise, .reach/state.db.")
+]
 
 
 def context_of(user: str | None, scopes: list[str] | None) -> Context:

@@ -13,7 +13,7 @@ from agent_reach.views import record_data
 def recorded(reach: Reach, call_id: str) -> Record:
     record = reach._state.stores.calls.get(call_id) if reach._state.exists else None
     if record is None:
-        raise ConfigError(f"There is no call with the id {call_id!r} in {reach.config.state}.")
+        raise ConfigError(f"There is no call with the id {call_id!r} in {reach._state.location}.")
     return record
 
 

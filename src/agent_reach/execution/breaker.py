@@ -20,7 +20,7 @@ class Breaker:
         self._tool = tool
         self._limit = failures
         self._cooldown = cooldown
-        self._failures = 0
+        self.failures = 0
         self._opened_at: float | None = None
         self._on_trial = False
         self._lock = threading.Lock()
@@ -33,6 +33,13 @@ class Breaker:
     def seconds_left(self) -> float:
         opened_at = self._opened_at
         return 0 if opened_at is None else max(0, opened_at + self._cooldown - time.monotonic())
+
+    def adopt(self, failures: int, seconds_left: float | None) -> None:
+        """Take the word of all replicas together. `seconds_left` is None for a breaker that is closed."""
+        with self._lock:
+            if not self._on_trial:
+                self.failures = failures
+                self._opened_at = None if seconds_left is None else time.monotonic() + seconds_left - self._cooldown
 
     def admit(self) -> Pass | None:
         """Whoever gets a pass hands it back through `leave`."""
@@ -50,11 +57,11 @@ class Breaker:
             elif self._opened_at is not None:
                 return  # it set out before the breaker opened
             if succeeded:
-                self._failures, self._opened_at = 0, None
+                self.failures, self._opened_at = 0, None
             elif transient:
-                self._failures += 1
-                if held is Pass.TRIAL or self._failures >= self._limit:
+                self.failures += 1
+                if held is Pass.TRIAL or self.failures >= self._limit:
                     self._opened_at = time.monotonic()
                     log.warning("%s is down, and is left alone for %g s", self._tool, self._cooldown)
             elif answered:
-                self._failures = 0
+                self.failures = 0

@@ -2,24 +2,23 @@
 
 import asyncio
 import logging
-import math
 import time
+from collections import defaultdict
 from threading import Event
-from typing import Any, NamedTuple
+from typing import Any
 
 from agent_reach.catalog.call import Call
-from agent_reach.catalog.options import parse_rate
 from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.signature import Signature
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError
 from agent_reach.execution.attempts import Attempts, Cancelled, Overdue, Stuck, run_inline
-from agent_reach.execution.breaker import Breaker, Pass
+from agent_reach.execution.brakes import Brakes, SharedBrakes
+from agent_reach.execution.breaker import Pass
 from agent_reach.execution.endings import Ending, cancelled, cause_of, failure, unavailable
-from agent_reach.execution.rates import Rate
 from agent_reach.execution.retries import wait_before_retry
-from agent_reach.state.events.journal import Journal
+from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.execution")
 
@@ -28,49 +27,32 @@ FOREIGN_TIMEOUT = 60.0
 _STUCK = "too many earlier calls to it are still hanging"
 
 
-class _Health(NamedTuple):
-    breaker: Breaker
-    attempts: Attempts
-    rate: Rate
-
-
 class Executor:
-    def __init__(self, config: ReachConfig, journal: Journal) -> None:
-        self._journal = journal
+    def __init__(self, config: ReachConfig, state: State) -> None:
+        self._journal = state.journal
         self._config = config
-        self._health: dict[str, _Health] = {}
+        self._brakes = SharedBrakes(config, state) if state.location.url else Brakes(config)
+        self._attempts = defaultdict[str, Attempts](Attempts)
 
     def is_down(self, tool: Tool) -> bool:
-        health = self._health.get(tool.key)
-        return health is not None and (health.breaker.is_open or health.attempts.stuck)
+        return self._brakes.is_open(tool) or self._is_stuck(tool)
 
     def open_breakers(self) -> dict[str, float]:
         """The seconds until each tool is tried again."""
-        return {key: each.breaker.seconds_left for key, each in list(self._health.items()) if each.breaker.is_open}
+        return self._brakes.open_breakers()
 
-    def obstacle(self, tool: Tool, *, starting: bool = False) -> str | None:
-        """Why the tool cannot run just now, if it cannot. With `starting`, a call is counted against its rate."""
-        breaker, attempts, rate = self._health_of(tool)
-        if attempts.stuck:
-            return _STUCK
-        if breaker.is_open:
-            return f"it keeps failing, and is paused for {max(1, math.ceil(breaker.seconds_left))} s"
-        if tool.rate_limit and (wait := rate.wait(*parse_rate(tool.rate_limit), take=starting)):
-            return f"it is limited to {tool.rate_limit}, and can be called again in {math.ceil(wait)} s"
-        return None
+    def obstacle(self, tool: Tool) -> str | None:
+        """Why the tool cannot run just now, if it cannot."""
+        return _STUCK if self._is_stuck(tool) else self._brakes.obstacle(tool)
 
     async def run(self, call: Call) -> Ending:
-        breaker, attempts, _ = self._health_of(call.tool)
-        if (reason := self.obstacle(call.tool, starting=True)) or (held := breaker.admit()) is None:
-            return unavailable(call.tool, reason or "it keeps failing")
+        tool, ending = call.tool, None
+        if isinstance(held := _STUCK if self._is_stuck(tool) else await self._brakes.enter(tool), str):
+            return unavailable(tool, held)
         try:
-            ending = await self._run_with_retries(call, attempts, once=held is Pass.TRIAL)
-        except BaseException:
-            breaker.leave(held)
-            raise
-        succeeded, answered = ending.status is Status.OK, ending.status is Status.FAILED
-        breaker.leave(held, succeeded=succeeded, transient=ending.transient, answered=answered)
-        return ending
+            return (ending := await self._run_with_retries(call, self._attempts[tool.key], once=held is Pass.TRIAL))
+        finally:
+            await self._brakes.leave(tool, held, ending)
 
     async def _run_with_retries(self, call: Call, attempts: Attempts, *, once: bool) -> Ending:
         assert call.tool.handler is not None  # the guard has loaded it
@@ -112,11 +94,8 @@ class Executor:
         is_set = "default_timeout" in self._config.model_fields_set
         return FOREIGN_TIMEOUT if _is_foreign(tool) and not is_set else self._config.default_timeout
 
-    def _health_of(self, tool: Tool) -> _Health:
-        if tool.key not in self._health:
-            breaker = Breaker(tool.key, self._config.breaker_failures, self._config.breaker_cooldown)
-            self._health.setdefault(tool.key, _Health(breaker, Attempts(), Rate()))
-        return self._health[tool.key]
+    def _is_stuck(self, tool: Tool) -> bool:
+        return tool.key in self._attempts and self._attempts[tool.key].stuck
 
 
 def _is_foreign(tool: Tool) -> bool:

@@ -3,9 +3,13 @@
 import asyncio
 import logging
 import threading
+import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from agent_reach.background import BackgroundLoop
@@ -20,8 +24,11 @@ from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.execution")
 
+T = TypeVar("T")
+
 MAX_WAITING = 10_000
 
+_TOO_MANY = "It did not run: too many tasks are waiting."
 _SECONDS_TO_ANSWER = 1.0
 _SECONDS_BETWEEN_LOOKS = 0.1
 _SECONDS_TO_CANCEL = 5.0
@@ -36,19 +43,20 @@ class Jobs:
         self._crews: WeakKeyDictionary[asyncio.AbstractEventLoop, _Crew] = WeakKeyDictionary()
         self._unfinished: set[Future[Outcome]] = set()
         self._lock = threading.Lock()
+        self._next_look_for_workers = 0.0
 
     async def start(self, call_id: str, call: Call) -> Outcome:
         """For a claimed call. Its own outcome if that comes quickly, else `started`."""
-        job = Job()
         self._state.journal.note("job", call.caller.owner, call.tool.name, "started", id=call_id)
-        running = self._loop.start(self._carry_out(call_id, call.with_context(_job=job), job))
+        if self._state.location.url is not None:
+            return await self._hand_over(call_id, call)
+        job = Job()
+        running = self._loop.start(self.carry_out(call_id, call, job))
         with self._lock:
             self._unfinished = {each for each in self._unfinished if not each.done()} | {running}
         with suppress(TimeoutError):
             return await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(running)), _SECONDS_TO_ANSWER)
-        return call.ended(
-            Status.STARTED, task_text(call.tool.name, call_id, job.progress if job.begun else None), id=call_id
-        )
+        return _started(call_id, call, job.progress if job.begun else None)
 
     def look(self, task_id: str, asker: Owner | None) -> Outcome:
         """Someone else's task looks like none. An `asker` of None is the application, which sees all."""
@@ -77,32 +85,76 @@ class Jobs:
         """Until the jobs of this process have ended."""
         wait(self._unfinished)
 
-    async def _carry_out(self, call_id: str, call: Call, job: Job) -> Outcome:
+    async def carry_out(self, call_id: str, call: Call, job: Job | None = None) -> Outcome:
+        """Run a job that this process has claimed, when its turn comes."""
+        job, owner = job or Job(), call.caller.owner
         crew = self._crews.setdefault(asyncio.get_running_loop(), _Crew(self._state, self._at_once))
         outcome = call.ended(Status.CANCELLED, "The task was cancelled before it began.", id=call_id)
         try:
             if len(crew.jobs) >= self._at_once + MAX_WAITING:
-                outcome = replace(outcome, status=Status.REFUSED, text="It did not run: too many tasks are waiting.")
-                return outcome
+                return (outcome := call.ended(Status.REFUSED, _TOO_MANY, id=call_id))
             crew.watch(call_id, job)
             async with crew.slots:
-                begin = self._state.stores.jobs.begin
-                job.begun = await asyncio.to_thread(begin, call_id, repeatable=call.tool.is_repeatable)
+                job.begun = await self._begin(call_id, call)
                 if job.begun:
-                    outcome = call.ended(
-                        Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN, "Interrupted."
-                    )
-                    outcome = await self._recorder.run(call_id, call)
+                    outcome = replace(outcome, status=Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN)
+                    outcome = await self._recorder.run(call_id, call.with_context(_job=job))
                 return outcome
         except StateError as error:
             log.error("%s did not run, because it could not be recorded. %s", call.tool.key, error)
-            outcome = replace(outcome, status=Status.REFUSED, text="It did not run: it could not be recorded.")
-            return outcome
+            return (outcome := call.ended(Status.REFUSED, "It did not run: it could not be recorded.", id=call_id))
         finally:
             crew.jobs.pop(call_id, None)
-            self._state.journal.note("job", call.caller.owner, call.tool.name, outcome.status.value, id=call_id)
-            if not job.begun:
-                await self._recorder.finish(call_id, outcome)
+            if job.begun:
+                self._state.journal.note("job", owner, outcome.name, outcome.status.value, id=call_id)
+            else:
+                await self.end_unbegun(owner, outcome)
+
+    async def end_unbegun(self, owner: Owner, outcome: Outcome) -> None:
+        self._state.journal.note("job", owner, outcome.name, outcome.status.value, id=outcome.id)
+        await self._recorder.finish(str(outcome.id), outcome, if_ours=True)
+
+    async def _begin(self, call_id: str, call: Call) -> bool:
+        """A worker waits for a server that is away, as the job would have done in the queue."""
+        begin = partial(asyncio.to_thread, self._state.stores.jobs.begin, call_id, repeatable=call.tool.is_repeatable)
+        return await (patiently(begin) if self._state.location.url else begin())
+
+    async def _hand_over(self, call_id: str, call: Call) -> Outcome:
+        if not await asyncio.shield(asyncio.to_thread(self._enqueue, call_id, call)):
+            return call.ended(Status.REFUSED, _TOO_MANY, id=call_id)
+        deadline, outcome = time.monotonic() + _SECONDS_TO_ANSWER, _started(call_id, call, None)
+        with suppress(StateError):
+            while outcome.status is Status.STARTED and time.monotonic() < deadline:
+                await asyncio.sleep(min(_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_ANSWER))
+                outcome = await asyncio.to_thread(self.look, call_id, None)
+        return call.ended(outcome.status, outcome.text, outcome.value, id=call_id, result_id=outcome.result_id)
+
+    def _enqueue(self, call_id: str, call: Call) -> bool:
+        stores, is_full = self._state.stores, False
+        with suppress(StateError):
+            if is_full := stores.queue.is_full():
+                stores.calls.finish(call_id, call.ended(Status.REFUSED, _TOO_MANY))
+            elif time.monotonic() > self._next_look_for_workers:
+                self._next_look_for_workers = time.monotonic() + 60
+                if not stores.queue.has_workers():
+                    log.warning(
+                        "%s waits in the queue, and no worker is running. Start one: reach worker", call.tool.name
+                    )
+        if not is_full:
+            stores.queue.hand_over(call_id)
+        return not is_full
+
+
+async def patiently(work: Callable[[], Awaitable[T]]) -> T:
+    """Again and again, for as long as the state is away."""
+    while True:
+        with suppress(StateError):
+            return await work()
+        await asyncio.sleep(2 * _SECONDS_BETWEEN_LOOKS)
+
+
+def _started(call_id: str, call: Call, progress: str | None) -> Outcome:
+    return call.ended(Status.STARTED, task_text(call.tool.name, call_id, progress), id=call_id)
 
 
 class _Crew:
@@ -125,7 +177,8 @@ class _Crew:
             progress = {call_id: job.progress for call_id, job in self.jobs.items() if job.progress}
             with suppress(StateError):  # the jobs go on, and their endings say so if the state stays away
                 news = dict(progress.items() - recorded.items())
-                for call_id in await asyncio.to_thread(self._state.stores.jobs.exchange, news):
+                begun = [call_id for call_id, job in self.jobs.items() if job.begun]
+                for call_id in await asyncio.to_thread(self._state.stores.jobs.exchange, begun, news):
                     if call_id in self.jobs:
                         self.jobs[call_id].cancelled = True
                 recorded = progress

@@ -39,11 +39,13 @@ class Recorder:
             late.add_done_callback(partial(self._record_late, call_id, call))
         return replace(outcome, id=call_id)
 
-    async def finish(self, call_id: str, outcome: Outcome, *, synced: bool = True) -> None:
+    async def finish(self, call_id: str, outcome: Outcome, **manner: bool) -> None:
         try:
-            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome, synced=synced))
+            await asyncio.shield(asyncio.to_thread(self._state.stores.calls.finish, call_id, outcome, **manner))
         except StateError as error:  # the caller still has to hear how it ended
-            log.error("%s (%s) ended as %s, which is not recorded. %s", outcome.name, call_id, outcome.status, error)
+            log.error(
+                "%s (%s) ended as %s, which is not recorded yet. %s", outcome.name, call_id, outcome.status, error
+            )
 
     def _record_late(self, call_id: str, call: Call, work: Work) -> None:
         """A late failure says nothing of what was done before it, so only a return settles the doubt."""

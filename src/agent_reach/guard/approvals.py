@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from agent_reach.catalog.call import Call
@@ -31,7 +32,7 @@ class Approvals:
     def __init__(
         self, state: State, guard: Guard, ledger: Ledger, expiry: float, obstacle: Callable[[Tool], str | None]
     ) -> None:
-        self.command = ApprovingCommand(state.path)
+        self.command = ApprovingCommand(state.location)
         self._state = state
         self._guard = guard
         self._ledger = ledger
@@ -104,16 +105,22 @@ class Approvals:
             return None
         self._state.journal.note("approval", call.caller.owner, call.tool.name, "approved", id=call_id, by=by)
         if always:
-            self._state.stores.allowed.add(call.tool, by)
+            with suppress(StateError):  # the claim stands, so the call must run; the next one will only ask again
+                self._state.stores.allowed.add(call.tool, by)
         return call_id
 
     async def _recheck(self, record: Record) -> Call:
+        call = await self.readmit(record)
+        if reason := self._obstacle(call.tool):
+            raise Stop(Status.REFUSED, _STILL_WAITING.format(name=call.tool.name, reason=reason))
+        return call
+
+    async def readmit(self, record: Record) -> Call:
+        """A recorded call, through this process's own guard. Raises `Stop`."""
         caller = self._live.get(record.id, record.caller)
         tool = await self._guard.find(record.tool, caller.context)
         if tool.fingerprint != record.fingerprint:
             raise Stop(Status.REFUSED, _CHANGED.format(name=tool.name))
-        if reason := self._obstacle(tool):
-            raise Stop(Status.REFUSED, _STILL_WAITING.format(name=tool.name, reason=reason))
         call = await self._guard.check(tool, record.arguments, caller)
         if not tool.idempotent:
             return call

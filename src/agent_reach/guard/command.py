@@ -7,25 +7,26 @@ from pathlib import Path
 from agent_reach.catalog.hints import defining_function
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import find_config_file
+from agent_reach.state.location import Location
 
 
 @dataclass
 class ApprovingCommand:
     """`files` holds the keys of the tools that each file gave. `options` are those of the command that is running."""
 
-    state: Path | None
+    state: Location
     files: dict[str, set[str]] = field(default_factory=dict)
     options: list[str] = field(default_factory=list)
 
     def written(self, call_id: str, tool: Tool) -> str | None:
         """None for a state in memory, which no other process can reach."""
-        if self.state is None:
+        if self.state.is_in_memory:
             return None
         files = list(self.files)
         is_served = tool.handler is not None and bool(tool.handler.source)
         if not is_served and not any(tool.key in keys for keys in self.files.values()):
             files.append(_file_of(tool))
-        words = ["reach", "approvals", "approve", call_id, "--state", str(self.state), *self.options]
+        words = ["reach", "approvals", "approve", call_id, *self.state.options, *self.options]
         words += [word for file in dict.fromkeys(files) for word in ("--tools", file)]
         config = find_config_file()
         return (f"REACH_CONFIG={shlex.quote(str(config))} " if config else "") + shlex.join(words)

@@ -61,4 +61,7 @@ class Ledger:
 
 def unrecorded(call: Call, error: StateError) -> Stop:
     log.error("%s did not run, because it could not be recorded. %s", call.tool.key, error)
-    return Stop(Status.REFUSED, f"{call.tool.name} did not run: it could not be recorded. Tell the user.")
+    return Stop(
+        Status.REFUSED,
+        f"{call.tool.name} did not run: it could not be recorded, since the state is unavailable. Tell the user.",
+    )

@@ -70,9 +70,9 @@ class Pins:
 
     @property
     def _advice(self) -> str:
-        if self._state.path is None:
+        if self._state.location.is_in_memory:
             return "See Reach.changes()."
-        return "See: " + shlex.join(["reach", "changes", "--state", str(self._state.path)])
+        return "See: " + shlex.join(["reach", "changes", *self._state.location.options])
 
     def _changed(self) -> list["Pin"]:
         return self._state.stores.pins.changed() if self._state.exists else []

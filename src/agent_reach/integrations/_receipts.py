@@ -46,7 +46,12 @@ class Receipt:
     def _claim(self, call: Call) -> str | None:
         stores = self._reach._state.stores
         call_id = stores.calls.begin(call)
-        if stores.receipts.spend(self._approval, call_id):
+        try:
+            is_ours = stores.receipts.spend(self._approval, call_id)
+        except StateError:
+            stores.calls.finish(call_id, call.ended(Status.REFUSED, "It did not run: it could not be recorded."))
+            raise
+        if is_ours:
             self._reach._state.journal.note("approval", call.caller.owner, call.tool.name, "approved", id=call_id)
             return call_id
         stores.calls.finish(call_id, call.ended(Status.REFUSED, "Its approval had been used by another call."))

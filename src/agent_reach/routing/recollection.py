@@ -26,18 +26,23 @@ class Recollection:
         self._experience: Experience | None = None
         self._version: object = None
         self._looked = -1, float("-inf")
+        self._is_failing = False
         self._lock = threading.Lock()
 
     def current(self) -> Experience | None:
         """None while there is nothing to go by. A state that cannot be read does not stop routing."""
         changes, when = self._looked
-        if changes != self._state.lessons or time.monotonic() > when + SECONDS_BETWEEN_LOOKS:
+        is_due = time.monotonic() > when + SECONDS_BETWEEN_LOOKS and not self._lock.locked()  # one waits, at most
+        if changes != self._state.lessons or is_due:
             with self._lock:
                 looking = self._state.lessons, time.monotonic()
                 try:
                     self._refresh()
+                    self._is_failing = False
                 except StateError as error:
-                    log.warning("Routing without what was learned. %s", error)
+                    if not self._is_failing:
+                        log.warning("Routing without what has been learned lately. %s", error)
+                    self._is_failing = True
                 self._looked = looking
         return self._experience
 

@@ -15,7 +15,7 @@ class Allowed:
 
     def add(self, tool: Tool, by: str | None) -> None:
         row = {"tool": tool.key, "fingerprint": tool.fingerprint, "decided_by": by, "decided_at": time.time()}
-        with self._database.transaction() as connection:
+        with self._database.transaction(about=("allowed", tool.key)) as connection:
             connection.execute(allowed.delete().filter_by(tool=tool.key))
             connection.execute(allowed.insert(), row)
 

@@ -9,6 +9,9 @@ Each move is a compare-and-set, so it is made by one process at most.
 import json
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -18,30 +21,24 @@ from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
 from agent_reach.catalog.encoding import as_json
 from agent_reach.catalog.outcome import Outcome, Status, Stop
+from agent_reach.state.claims import ORPHANED, ORPHANED_BUT_SAFE, settle_lapsed
 from agent_reach.state.database import Database
 from agent_reach.state.events.event import Kind
 from agent_reach.state.events.journal import Journal
 from agent_reach.state.records import Record, written_context
-from agent_reach.state.runners import Runners
 from agent_reach.state.tables import calls
 
 SECONDS_IN_MEMORY = 86_400
 JOBS_LISTED = 100
 
-_WHOSE = ("user_id", "conversation", "tool")
 _OPEN = (Status.NEEDS_APPROVAL, Status.STARTED, Status.UNKNOWN)
 _WAITING = (
     "{name} has not run: it needs a person's approval (id {id}). "
     "Tell the user what is waiting. Do not call it again, and do not say that it is done."
 )
+_UNRECORDED = "It did not run: it could not be recorded."
 _RUNNING = "It is running."
 _RUNNING_AS_JOB = 'The same call is already running. Call get_task(task_id="{id}").'
-_EXPIRED = "Nobody approved this call in time, so it did not run."
-_ORPHANED = (
-    "The process that ran this call died, so it may or may not have happened. "
-    "Do not call it again. Tell the user that someone has to check."
-)
-_ORPHANED_BUT_SAFE = "The process that ran this call died. It is safe to make it again."
 _IN_DOUBT = (
     "The same call (id {id}) may already have happened, so it is refused until a person has checked. Tell the user."
 )
@@ -65,16 +62,15 @@ _ANY_TWIN = (
 class Calls:
     """`park`, `begin` and `claim` raise `Stop` while the same call in that conversation is in doubt."""
 
-    def __init__(self, database: Database, runners: Runners, journal: Journal) -> None:
+    def __init__(self, database: Database, journal: Journal) -> None:
         self._journal = journal
         self._database = database
-        self._runners = runners
         self._pruned_at = time.time()
 
     def park(self, call: Call, seconds: float) -> Record:
         """The same call by the same caller, while it waits, is the same record."""
         same = {"context": written_context(call.caller.context), "fingerprint": call.tool.fingerprint}
-        with self._database.transaction() as connection:
+        with self._database.transaction(about=_subject(call)) as connection:
             self._refuse_if_in_doubt(connection, call)
             call_id = connection.scalar(
                 select(calls.c.id).where(_twins(call)).filter_by(status=Status.NEEDS_APPROVAL, **same)
@@ -86,22 +82,22 @@ class Calls:
 
     def begin(self, call: Call) -> str:
         """Claim a call that needs no approval. One that is safe to repeat and was cut short keeps its id."""
-        running = self._running(call)
-        with self._database.transaction() as connection:
+        with self._claiming(call) as (connection, running):
             user, conversation = call.caller.owner
             if not connection.scalar(_ANY_TWIN, {"user": user, "conversation": conversation, "digest": call.digest}):
                 return self._insert(connection, call, **running)
             self._refuse_if_in_doubt(connection, call)
             latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
             last = connection.execute(latest.limit(1)).first() if call.tool.idempotent else None
-            if last is not None and _is_unsure(last):
-                _move(connection, last.id, last.status, **running)
+            if last is not None and _is_unsure(last) and _move(connection, last.id, last.status, **running):
                 return str(last.id)
             return self._insert(connection, call, **running)
 
     def first_try(self, call_id: str, call: Call) -> str:
         """The id of the call that this one makes again, because none since has ended for sure. Else its own."""
-        others = select(calls).where(_twins(call), calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL]))
+        others = select(calls).where(
+            _twins(call), calls.c.id != call_id, calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL])
+        )
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, _twins(call))
             rows = connection.execute(others.order_by(calls.c.created_at.desc()))
@@ -109,8 +105,7 @@ class Calls:
 
     def claim(self, call_id: str, call: Call, by: str | None) -> bool:
         """Approve a waiting call, or take up one that was cut short. Only who is told True may run it."""
-        running = self._running(call)
-        with self._database.transaction() as connection:
+        with self._claiming(call) as (connection, running):
             self._settle_lapsed(connection, _twins(call))
             record = _records(connection, calls.c.id == call_id)[0]
             if not record.can_be_approved:
@@ -133,16 +128,17 @@ class Calls:
             )
         return False
 
-    def finish(self, call_id: str, outcome: Outcome, *, late: bool = False, synced: bool = True) -> bool:
-        """An approved call that was refused a start, as by its rate limit, goes back to waiting."""
-        ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id, "late": late}
-        origin, value = Status.UNKNOWN if late else Status.STARTED, as_json(outcome.value)
-        with self._database.transaction(synced=synced) as connection:
-            if outcome.status is Status.REFUSED and connection.scalar(select(calls.c.expires_at).filter_by(id=call_id)):
-                undecided = {"decided_by": None, "decided_at": None, "runner": None}
-                text = _WAITING.format(name=outcome.name, id=call_id)
-                return _move(connection, call_id, origin, status=Status.NEEDS_APPROVAL, text=text, **undecided)
-            return _move(connection, call_id, origin, **ending, value=value, ended_at=time.time())
+    def finish(
+        self, call_id: str, outcome: Outcome, *, late: bool = False, synced: bool = True, if_ours: bool = False
+    ) -> bool:
+        """An approved call that was refused a start, as by its rate limit, goes back to waiting.
+
+        `if_ours` is for a job that did not begin here, and so may have elsewhere.
+        If this raises, the ending is recorded when the state is back.
+        """
+        record = partial(self._finish, call_id, outcome, late=late, if_ours=if_ours)
+        with self._database.errands.on_failure(record):
+            return record(synced=synced)
 
     def get(self, call_id: str) -> Record | None:
         with self._database.transaction() as connection:
@@ -169,11 +165,37 @@ class Calls:
             self._settle_lapsed(connection, own)
             return next(reversed(_records(connection, own)), None)
 
-    def _running(self, call: Call) -> dict[str, Any]:
-        """A job first waits for its turn, and until then nothing of it has happened."""
-        is_job = call.tool.asynchronous
+    def note(self, kind: Kind, owner: Owner, tool: str, call_id: str, status: str) -> None:
+        self._journal.note(kind, owner, tool.partition("@")[0], status, id=call_id)
+
+    @contextmanager
+    def _claiming(self, call: Call) -> Iterator[tuple[Connection, dict[str, Any]]]:
+        """Gives the columns of a running call. A job first waits for its turn, and until then nothing has happened."""
+        is_job, claim = call.tool.asynchronous, self._database.new_claim()
         job = {"is_job": is_job, "repeatable": is_job or call.tool.idempotent, "cancel_asked": False, "progress": None}
-        return {"status": Status.STARTED, "runner": self._runners.own_id(), "text": _RUNNING, "ended_at": None} | job
+        with self._database.claiming(partial(self._withdraw, call, claim), about=_subject(call)) as connection:
+            yield connection, {"status": Status.STARTED, "runner": claim, "text": _RUNNING, "ended_at": None} | job
+
+    def _withdraw(self, call: Call, claim: str) -> None:
+        with self._database.transaction(about=_subject(call)) as connection:
+            if call_id := connection.scalar(select(calls.c.id).where(_twins(call)).filter_by(runner=claim)):
+                _record_ending(connection, call_id, Status.STARTED, call.ended(Status.REFUSED, _UNRECORDED), claim)
+
+    def _finish(self, call_id: str, outcome: Outcome, *, late: bool, if_ours: bool, synced: bool = True) -> bool:
+        """A process that was cut off from the state may have been taken for dead, and still knows best."""
+        own, mourned = (
+            self._database.own_id(),
+            select(calls.c.status).where(calls.c.text.in_([ORPHANED, ORPHANED_BUT_SAFE])),
+        )
+        with self._database.transaction(synced=synced) as connection:
+            if if_ours and own not in (
+                connection.scalar(select(calls.c.runner).filter_by(id=call_id).with_for_update()) or ""
+            ):
+                return False
+            if _record_ending(connection, call_id, Status.UNKNOWN if late else Status.STARTED, outcome, own):
+                return True
+            origin = connection.scalar(mourned.filter_by(id=call_id))
+            return origin is not None and _record_ending(connection, call_id, Status(origin), outcome, own)
 
     def _insert(self, connection: Connection, call: Call, **state: Any) -> str:
         call_id, now, owner, tool = f"c_{secrets.token_hex(8)}", time.time(), call.caller.owner, call.tool
@@ -185,7 +207,7 @@ class Calls:
         what = {"tool": tool.key, "fingerprint": tool.fingerprint, "digest": call.digest}
         row = {"id": call_id, "arguments": json.dumps(call.arguments), "created_at": now}
         connection.execute(_INSERT, row | who | what | state)
-        if self._database.path is None and now > self._pruned_at + 60:
+        if self._database.is_in_memory and now > self._pruned_at + 60:
             connection.execute(
                 calls.delete().where(calls.c.status.not_in(_OPEN), calls.c.ended_at < now - SECONDS_IN_MEMORY)
             )
@@ -209,20 +231,26 @@ class Calls:
                 raise Stop(Status.REFUSED, why.format(id=twin.id, text=twin.text))
 
     def _settle_lapsed(self, connection: Connection, among: ColumnElement[bool]) -> None:
-        """Nobody is there to record an expiry or a crash, so the next reader does."""
-        columns = [calls.c[name] for name in ("id", "status", "expires_at", "runner", "repeatable", *_WHOSE)]
-        now = time.time()
-        for row in connection.execute(select(*columns).where(among, calls.c.status.in_(_OPEN))).all():
-            if row.status == Status.NEEDS_APPROVAL and row.expires_at <= now:
-                _move(connection, row.id, row.status, status=Status.REFUSED, text=_EXPIRED, ended_at=now)
-                self._note("approval", row, "expired")
-            elif row.status == Status.STARTED and not self._runners.is_alive(row.runner):
-                status, text = (Status.CANCELLED, _ORPHANED_BUT_SAFE) if row.repeatable else (Status.UNKNOWN, _ORPHANED)
-                _move(connection, row.id, row.status, status=status, text=text, ended_at=now)
-                self._note("lost", row, status.value)
+        for row, status in settle_lapsed(self._database, connection, among):
+            owner = Owner(row.user_id, row.conversation)
+            if row.status == Status.NEEDS_APPROVAL:
+                self.note("approval", owner, row.tool, row.id, "expired")
+            else:
+                self.note("lost", owner, row.tool, row.id, status.value)
 
-    def _note(self, kind: Kind, row: Row[Any], status: str) -> None:
-        self._journal.note(kind, Owner(row.user_id, row.conversation), row.tool.partition("@")[0], status, id=row.id)
+
+def _record_ending(connection: Connection, call_id: str, origin: Status, outcome: Outcome, runner: str) -> bool:
+    if outcome.status is Status.REFUSED and connection.scalar(select(calls.c.expires_at).filter_by(id=call_id)):
+        own = calls.update().filter_by(id=call_id, status=origin).where(calls.c.runner.contains(runner))
+        undecided = {"status": Status.NEEDS_APPROVAL, "decided_by": None, "decided_at": None, "runner": None}
+        text = _WAITING.format(name=outcome.name, id=call_id)
+        return connection.execute(own.values(undecided | {"text": text})).rowcount == 1
+    ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id, "ended_at": time.time()}
+    return _move(connection, call_id, origin, **ending, value=as_json(outcome.value), late=origin is Status.UNKNOWN)
+
+
+def _subject(call: Call) -> object:
+    return call.caller.owner, call.digest
 
 
 def _is_unsure(row: Row[Any]) -> bool:

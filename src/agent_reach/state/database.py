@@ -1,99 +1,66 @@
-"""Opens the state, in memory or in a SQLite file, and hands out transactions."""
+"""What the stores need of a database, whether it is SQLite or PostgreSQL."""
 
-import os
-import sqlite3
-import threading
+import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, inspect
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import Connection, inspect
 
 from agent_reach.errors import StateError
-from agent_reach.state.tables import REVISION, VERSION_TABLE, metadata
+from agent_reach.state.errands import Errand, Errands
+from agent_reach.state.tables import REVISION, VERSION_TABLE
 
-_SECONDS_TO_WAIT_FOR_A_WRITER = 30
 
+class Database(ABC):
+    """Opened by the first transaction, and again after `close` or a fork. `name` is fit to show."""
 
-class Database:
-    """Opened by the first transaction, and again after `close` or a fork. `path` is None in memory."""
+    def __init__(self, name: str, *, is_in_memory: bool = False) -> None:
+        self.name = name
+        self.is_in_memory = is_in_memory
+        self.errands = Errands()
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
-        self._lock = threading.RLock()
-        self._engine: Engine | None = None
-        self._pid = os.getpid()
-
-    @contextmanager
-    def transaction(self, *, writing: bool = True, synced: bool = True) -> Iterator[Connection]:
-        """A writing transaction excludes every other writer from its start, so what it reads stays true.
+    @abstractmethod
+    def transaction(
+        self, *, writing: bool = True, about: object = None, synced: bool = True
+    ) -> AbstractContextManager[Connection]:
+        """Writers `about` one thing exclude each other from the start, so what they read of it stays true.
 
         One that is not `synced` does not wait for the disk: it survives a crash of the process, but not a power cut.
+        Raises `StateError`, after which it is not known whether the transaction was committed.
         """
-        try:
-            with self._lock, self._open().begin() as connection:
-                sqlite = connection.connection.driver_connection
-                assert sqlite is not None
-                sqlite.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
-                sqlite.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                yield connection
-        except (DBAPIError, sqlite3.Error, OSError) as error:
-            cause = getattr(error, "orig", error)
-            raise StateError(f"Cannot use the state in {self.path or 'memory'}: {cause}.") from error
 
-    def close(self) -> None:
-        with self._lock:
-            if self._engine is not None:
-                self._engine.dispose()
-            self._engine = None
+    @abstractmethod
+    def own_id(self) -> str:
+        """Names this process, which counts as alive from now until `close`."""
 
-    def _open(self) -> Engine:
-        if self._engine is None or (self.path and self._pid != os.getpid()):
-            self._engine, self._pid = _open_file(self.path) if self.path else _open_memory(), os.getpid()
-        return self._engine
+    @abstractmethod
+    def is_alive(self, runner: str, connection: Connection) -> bool: ...
 
+    @abstractmethod
+    def close(self) -> None: ...
 
-def _engine(database: str) -> Engine:
-    options = {"check_same_thread": False, "isolation_level": None, "timeout": _SECONDS_TO_WAIT_FOR_A_WRITER}
-    return create_engine(URL.create("sqlite", database=database), poolclass=StaticPool, connect_args=options)
+    def new_claim(self) -> str:
+        """Stands for one piece of this process's work, in whichever row it is written."""
+        return f"{self.own_id()}/{secrets.token_hex(6)}"
 
+    @contextmanager
+    def claiming(self, undo: Errand, *, about: object, synced: bool = True) -> Iterator[Connection]:
+        """A transaction whose commit, if it seems to fail, is undone later, since it may have gone through."""
+        with ExitStack() as committing, self.transaction(about=about, synced=synced) as connection:
+            yield connection
+            committing.enter_context(self.errands.on_failure(undo))
 
-def _open_memory() -> Engine:
-    engine = _engine(":memory:")
-    metadata.create_all(engine)
-    return engine
+    def holds(self, claim: str, connection: Connection) -> bool:
+        return self.is_alive(claim.partition("/")[0], connection)
 
-
-def _open_file(path: Path) -> Engine:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    engine = _engine(str(path))
-    try:
-        # Two processes that switch a new file to WAL at once are not made to wait; one just fails.
-        with FileLock(f"{path}.lock"), engine.begin() as connection:
-            if path.stat().st_size == 0:
-                path.chmod(0o600)  # it will hold conversations and arguments
-            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
-            connection.exec_driver_sql("PRAGMA synchronous=FULL")
-            _migrate(connection, path)
-    except BaseException:
-        engine.dispose()
-        raise
-    return engine
-
-
-def _migrate(connection: Connection, path: Path) -> None:
-    found = ""
-    if inspect(connection).has_table(VERSION_TABLE):
-        found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or ""
-    if found > REVISION:
-        raise StateError(
-            f"{path} was written by a newer Agent-Reach (format {found}; this one reads up to {REVISION}). "
-            "Upgrade Agent-Reach. The file has not been changed."
-        )
-    if found < REVISION:
-        from agent_reach.state.migrations import upgrade
-
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
-        upgrade(connection)
+    def _needs_migrating(self, connection: Connection) -> bool:
+        found = ""
+        if inspect(connection).has_table(VERSION_TABLE):
+            found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or ""
+        if found > REVISION:
+            raise StateError(
+                f"{self.name} was written by a newer Agent-Reach (format {found}; this one reads up to {REVISION}). "
+                "Upgrade Agent-Reach. It has not been changed."
+            )
+        return found < REVISION

@@ -27,7 +27,7 @@ class Examples:
     def add(self, example: Example) -> None:
         row = {"tool": example.tool, "user_id": example.user or "", "query": example.query}
         of_tool, of_user = examples.c.tool == example.tool, examples.c.user_id == row["user_id"]
-        with self._database.transaction() as connection:
+        with self._database.transaction(about="examples") as connection:
             known = connection.scalar(select(examples.c.source).filter_by(**row))
             if known == "taught" or (known and example.source != "taught"):
                 return
@@ -67,7 +67,7 @@ class Examples:
         return found
 
     def keep_vectors(self, encoder: str, vectors: Mapping[str, bytes]) -> None:
-        with self._database.transaction() as connection:
+        with self._database.transaction(about="examples") as connection:
             rows = connection.execute(select(examples.c.number, examples.c.query)).all()
             if changes := [{"at": number, "vector": vectors[query]} for number, query in rows if query in vectors]:
                 update = examples.update().where(examples.c.number == bindparam("at")).values(encoder=encoder)

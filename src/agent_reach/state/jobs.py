@@ -1,7 +1,7 @@
 """Calls that run in the background. They stand in the ledger with the others."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from sqlalchemy import select
 
@@ -18,8 +18,9 @@ class Jobs:
         self._database = database
 
     def begin(self, call_id: str, *, repeatable: bool) -> bool:
-        """A job that was waiting for its turn is about to run. False if it has been cancelled."""
-        waiting = calls.update().filter_by(id=call_id, status=Status.STARTED, progress=None)
+        """A job that was waiting for its turn is about to run. False if it has been cancelled, or is no longer ours."""
+        own = calls.update().where(calls.c.runner.contains(self._database.own_id()))
+        waiting = own.filter_by(id=call_id, status=Status.STARTED, cancel_asked=False)
         with self._database.transaction() as connection:
             return connection.execute(waiting.values(repeatable=repeatable, progress="")).rowcount == 1
 
@@ -31,12 +32,12 @@ class Jobs:
             connection.execute(running.values(cancel_asked=True))
             connection.execute(running.filter_by(progress=None).values(ended))
 
-    def exchange(self, progress: Mapping[str, str]) -> list[str]:
-        """Record how far these jobs are, and return the ids of all that should be cancelled."""
-        with self._database.transaction(writing=bool(progress)) as connection:
-            for call_id, text in progress.items():
+    def exchange(self, running: Collection[str], progress: Mapping[str, str]) -> list[str]:
+        """Record how far some jobs are, and return those of the `running` that should be cancelled."""
+        with self._database.transaction(writing=bool(progress), synced=False) as connection:
+            for call_id, text in sorted(progress.items()):
                 connection.execute(calls.update().filter_by(id=call_id).values(progress=text))
-            return list(connection.scalars(select(calls.c.id).filter_by(status=Status.STARTED, cancel_asked=True)))
+            return list(connection.scalars(select(calls.c.id).where(calls.c.id.in_(running), calls.c.cancel_asked)))
 
     def any_lately(self, owner: Owner) -> bool:
         own = select(calls.c.id).filter_by(user_id=owner.user, conversation=owner.conversation, is_job=True)

@@ -25,7 +25,7 @@ class Pins:
 
         A pin outlives its tool, or a server could change one by taking it away for a moment.
         """
-        with self._database.transaction() as connection:
+        with self._database.transaction(about=("pins", server)) as connection:
             known = {row.tool: row for row in connection.execute(select(pins).filter_by(server=server))}
             new = [{"server": server, "tool": tool, "accepted": listed[tool]} for tool in listed.keys() - known]
             if new:

@@ -17,10 +17,10 @@ class Receipts:
 
     def spend(self, approval: str, call_id: str) -> bool:
         """False if someone else was first."""
-        with self._database.transaction() as connection:
+        with self._database.transaction(about=("receipt", approval)) as connection:
             if connection.scalar(select(receipts.c.call_id).filter_by(approval=approval)):
                 return False
-            if self._database.path is None:  # in memory, the ledger forgets old calls
+            if self._database.is_in_memory:  # in memory, the ledger forgets old calls
                 connection.execute(receipts.delete().where(receipts.c.call_id.not_in(select(calls.c.id))))
             connection.execute(receipts.insert(), {"approval": approval, "call_id": call_id})
             return True

@@ -20,7 +20,7 @@ class Results:
     def add(self, owner: Owner, body: str) -> str:
         result_id = f"r_{secrets.token_hex(5)}"
         row = {"id": result_id, "user_id": owner.user, "conversation": owner.conversation, "size": len(body)}
-        with self._database.transaction() as connection:
+        with self._database.transaction(about="results") as connection:
             connection.execute(results.insert(), row | {"body": body})
             _make_room(connection, owner.user)
         return result_id

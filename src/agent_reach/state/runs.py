@@ -4,6 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, select
@@ -12,7 +13,6 @@ from agent_reach.catalog.context import Caller, Owner
 from agent_reach.catalog.outcome import Status
 from agent_reach.state.database import Database
 from agent_reach.state.records import caller_in, written_context
-from agent_reach.state.runners import Runners
 from agent_reach.state.tables import runs, steps
 
 MAX_IN_MEMORY = 1000
@@ -32,15 +32,15 @@ class StoredRun(NamedTuple):
 class Runs:
     """A file keeps every run. Memory keeps the unfinished ones, and the newest `MAX_IN_MEMORY` others."""
 
-    def __init__(self, database: Database, runners: Runners) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._runners = runners
+        self._claims: dict[str, str] = {}
 
     def open(
         self, caller: Caller, digest: str, goal: str, variables: Mapping[str, Any], bodies: Sequence[dict[str, Any]]
     ) -> str:
         """The id of the caller's unfinished run with this `digest`, else of a new one."""
-        with self._database.transaction() as connection:
+        with self._database.transaction(about=("run", caller.owner, digest)) as connection:
             if found := _newest_unfinished(connection, _owned(caller.owner) & (runs.c.digest == digest)):
                 return found
             run_id, owner = f"p_{secrets.token_hex(8)}", caller.owner
@@ -54,7 +54,7 @@ class Runs:
                 runs.insert(), who | what | {"id": run_id, "status": Status.STARTED, "created_at": time.time()}
             )
             _save(connection, run_id, bodies)
-            if self._database.path is None:
+            if self._database.is_in_memory:
                 _prune(connection)
             return run_id
 
@@ -69,17 +69,21 @@ class Runs:
 
     def claim(self, run_id: str) -> Status | None:
         """How the run stood. None if a living process holds it."""
-        runner = self._runners.own_id()
-        with self._database.transaction() as connection:
+        claim = self._database.new_claim()
+        with self._database.claiming(partial(self._let_go, run_id, claim), about=run_id) as connection:
             row = connection.execute(select(runs.c.status, runs.c.runner).filter_by(id=run_id)).one()
-            if row.runner is not None and self._runners.is_alive(row.runner):
+            if row.runner is not None and self._database.holds(row.runner, connection):
                 return None
-            connection.execute(runs.update().filter_by(id=run_id).values(status=Status.STARTED, runner=runner))
-            return Status(row.status)
+            connection.execute(runs.update().filter_by(id=run_id).values(status=Status.STARTED, runner=claim))
+        self._claims[run_id] = claim
+        return Status(row.status)
 
     def release(self, run_id: str, status: Status) -> None:
-        with self._database.transaction() as connection:
-            connection.execute(runs.update().filter_by(id=run_id).values(status=status, runner=None))
+        self._database.errands.insist(partial(self._let_go, run_id, self._claims.pop(run_id), status=status))
+
+    def _let_go(self, run_id: str, claim: str, **changes: Any) -> None:
+        with self._database.transaction(about=run_id) as connection:
+            connection.execute(runs.update().filter_by(id=run_id, runner=claim).values(runner=None, **changes))
 
     def steps(self, run_id: str) -> list[dict[str, Any]]:
         with self._database.transaction(writing=False) as connection:

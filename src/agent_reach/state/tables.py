@@ -1,8 +1,10 @@
 """The state's tables as they are today. A change here needs a migration, and a test checks that it has one."""
 
-from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text, false
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, false
 
-REVISION = "0007"
+from agent_reach.state.text import Text
+
+REVISION = "0008"
 VERSION_TABLE = "reach_version"
 
 metadata = MetaData()
@@ -147,4 +149,28 @@ event_blocks = Table(
     Column("last_at", Double, nullable=False),
     Column("tools", Text, nullable=False),
     Column("facts", LargeBinary, nullable=False),
+)
+
+floors = Table(
+    "reach_floors",
+    metadata,
+    Column("user_id", Text, primary_key=True),
+    Column("conversation", Text, primary_key=True),
+    Column("claim", Text, nullable=False),
+)
+
+breakers = Table(
+    "reach_breakers",
+    metadata,
+    Column("tool", Text, primary_key=True),
+    Column("failures", Integer, nullable=False),
+    Column("open_until", Double),
+)
+
+starts = Table(
+    "reach_starts",
+    metadata,
+    Column("tool", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Index("reach_starts_by_tool", "tool", "at"),
 )

@@ -12,7 +12,7 @@ from agent_reach.catalog.context import Owner
 from agent_reach.state.events import journal, store
 from agent_reach.state.events.health import Health
 from agent_reach.state.events.masking import Masker
-from tests.helpers import echo, run_python, wait_until
+from tests.helpers import echo, run_python, sql, wait_until
 from tests.model_server import calls
 
 OWN = {"context": Context("u1"), "conversation": "c"}
@@ -26,13 +26,8 @@ def story(reach):
     return [(event.kind, event.tool, event.status) for event in trace(reach)]
 
 
-def stored(query):
-    with closing(sqlite3.connect("state.db")) as database:
-        return database.execute(query).fetchall()
-
-
-@pytest.mark.parametrize("state", [None, "state.db"])
-def test_all_that_happens_is_an_event_of_its_conversation(make, state):
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_all_that_happens_is_an_event_of_its_conversation(make, state, is_kept):
     answers = iter([ReachToolError("Busy.", retry=True), None])
 
     def get_stock():
@@ -41,7 +36,14 @@ def test_all_that_happens_is_an_event_of_its_conversation(make, state):
             raise error
 
     job = Tool("get_report", handler=lambda: 1, asynchronous=True)
-    reach = make(get_stock, echo({"n": {}}, name="pay"), job, state=state, encoder="keywords", router_top_k=1)
+    reach = make(
+        get_stock,
+        echo({"n": {}}, name="pay"),
+        job,
+        state=state if is_kept else None,
+        encoder="keywords",
+        router_top_k=1,
+    )
     reach.route("stock of goods", **OWN)
     reach.call("get_stock", **OWN)
     reach.call("nothing", **OWN)
@@ -111,6 +113,7 @@ def everything_stored(reach):
     return b"".join(file.read_bytes() for file in Path().glob("state.db*") if file.is_file()).decode(errors="ignore")
 
 
+@pytest.mark.sqlite
 def test_no_secret_reaches_the_store_even_when_a_tool_repeats_it(make):
     sign_in = Tool("get_session", "", {"properties": {"who": {}}}, lambda who: f"Hello {who['apiKey']} {who['name']}")
     reach = make(sign_in, echo({}), state="state.db", encoder="keywords", api_key="modelskey", learning="off")
@@ -122,6 +125,7 @@ def test_no_secret_reaches_the_store_even_when_a_tool_repeats_it(make):
     assert not [secret for secret in ("hunter22", "opensesame", "modelskey", "cutoff99") if secret in kept]
 
 
+@pytest.mark.sqlite
 def test_without_keep_text_the_figures_stay_and_no_words_do(make):
     tools = echo({"n": {}}), Tool("get_apples", "Counts apples.")
     reach = make(*tools, state="state.db", encoder="keywords", keep_text=False, router_top_k=1, learning="all")
@@ -134,27 +138,27 @@ def test_without_keep_text_the_figures_stay_and_no_words_do(make):
     assert "marmalade" not in everything_stored(reach)
 
 
-def test_an_event_is_small_whatever_it_is_about(make):
-    reach = make(echo({"n": {}}), state="state.db")
+def test_an_event_is_small_whatever_it_is_about(make, state):
+    reach = make(echo({"n": {}}), state=state)
     reach.call("echo", {"n": [{"a\0": "x" * 5000}] * 500}, **OWN)
     reach.call("echo", "\ud800", **OWN)
     reach._state.journal.flush()
-    assert [size < 30_000 for (size,) in stored("select length(data) from reach_events")] == [True, True]
+    assert [size < 30_000 for (size,) in sql(state, "select length(data) from reach_events")] == [True, True]
 
 
-def test_events_are_written_by_themselves_and_at_exit(make):
-    reach = make(echo({}), state="state.db")
+def test_events_are_written_by_themselves_and_at_exit(make, state):
+    reach = make(echo({}), state=state)
     reach._state.stores.calls.jobs()
     reach.call("echo")
-    wait_until(lambda: stored("select count(*) from reach_events") == [(1,)])
+    wait_until(lambda: sql(state, "select count(*) from reach_events") == [(1,)])
     wait_until(lambda: reach._state.journal._writer is None)
-    run_python("from agent_reach import *; Reach(ReachConfig(state='state.db')).call('nothing')")
-    assert stored("select kind from reach_events") == [("call",), ("refusal",)]
+    run_python(f"from agent_reach import *; Reach(ReachConfig(state={state!r})).call('nothing')")
+    assert sql(state, "select kind from reach_events order by number") == [("call",), ("refusal",)]
 
 
-def test_none_is_lost_among_threads(make, monkeypatch):
+def test_none_is_lost_among_threads(make, monkeypatch, state):
     monkeypatch.setattr(journal, "_SECONDS_BETWEEN_WRITES", 0.001)
-    reach = make(state="state.db")
+    reach = make(state=state)
 
     def note():
         for _ in range(1500):
@@ -162,9 +166,10 @@ def test_none_is_lost_among_threads(make, monkeypatch):
 
     threads = [threading.Thread(target=note) for _ in range(4)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
-    assert reach.stats().overall.uses == stored("select count(*) from reach_events")[0][0] == 6000
+    assert reach.stats().overall.uses == sql(state, "select count(*) from reach_events")[0][0] == 6000
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("fault", ["not a database", "full"])
 def test_a_broken_store_stops_writes_and_no_read_and_catches_up(make, caplog, fault):
     written = []
@@ -191,6 +196,7 @@ def test_a_broken_store_stops_writes_and_no_read_and_catches_up(make, caplog, fa
     assert (reach.stats().overall.calls, reach.stats().overall.refusals) == (1, 1)
 
 
+@pytest.mark.sqlite
 def test_a_locked_store_does_not_hold_up_a_route_or_a_read(make):
     reach = make(echo({"n": {}}), state="state.db", encoder="keywords")
     reach.learn("say it back", "echo")
@@ -203,6 +209,7 @@ def test_a_locked_store_does_not_hold_up_a_route_or_a_read(make):
     assert reach.stats().overall.calls == 2
 
 
+@pytest.mark.sqlite
 def test_what_cannot_be_held_back_is_counted_as_lost(make, monkeypatch):
     monkeypatch.setattr(journal, "MAX_UNWRITTEN", 3)
     Path("state.db").mkdir()
@@ -213,9 +220,9 @@ def test_what_cannot_be_held_back_is_counted_as_lost(make, monkeypatch):
     assert reach._state.journal.lost == 2
 
 
-def test_the_oldest_make_room_and_the_figures_follow(make, monkeypatch):
+def test_the_oldest_make_room_and_the_figures_follow(make, monkeypatch, state):
     monkeypatch.setattr(store, "EVENTS_IN_A_BLOCK", 10)
-    reach = make(echo({"n": {}}), state="state.db", max_events=25)
+    reach = make(echo({"n": {}}), state=state, max_events=25)
     for n in range(100):
         reach.call("echo", {"n": n}, **OWN)
         reach._state.journal.flush()
@@ -223,16 +230,17 @@ def test_the_oldest_make_room_and_the_figures_follow(make, monkeypatch):
     assert reach.stats().overall.calls == 30
 
 
-def test_events_past_their_days_are_not_read_and_are_removed(make, monkeypatch):
+def test_events_past_their_days_are_not_read_and_are_removed(make, monkeypatch, state):
     monkeypatch.setattr(store, "EVENTS_IN_A_BLOCK", 2)
-    reach, now = make(echo({"n": {}}), state="state.db", event_days=1), time.time()
+    reach, now = make(echo({"n": {}}), state=state, event_days=1), time.time()
     for day in (0, 0, 0, 2, 2):
         monkeypatch.setattr(time, "time", lambda day=day: now + day * 86_400)
         reach.call("echo", {"n": day}, **OWN) if day else reach.call("echo", {"n": len(trace(reach))}, **OWN)
         assert reach.stats("30d").overall.calls == len(trace(reach))
-    assert stored("select count(*) from reach_events") == [(2,)]
+    assert sql(state, "select count(*) from reach_events") == [(2,)]
 
 
+@pytest.mark.sqlite
 def test_max_events_of_zero_keeps_none(make):
     reach = make(echo({}), state="state.db", max_events=0)
     reach.call("echo")

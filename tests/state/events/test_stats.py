@@ -51,8 +51,8 @@ def expected(ran, uses, trims, saved, refusals):
     }
 
 
-@pytest.mark.parametrize("state", [None, "state.db"])
-def test_the_figures_of_a_known_run(make, monkeypatch, state):
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_the_figures_of_a_known_run(make, monkeypatch, state, is_kept):
     monkeypatch.setattr(store, "EVENTS_IN_A_BLOCK", 100)
     monkeypatch.setattr(reporting, "time", clock := Clock())
     chance, attempts = random.Random(1), []
@@ -66,7 +66,7 @@ def test_the_figures_of_a_known_run(make, monkeypatch, state):
     schema = {"properties": {"ms": {"type": "integer"}, "failures": {"type": "integer"}}}
     tools = [Tool(f"get_{kind}", f"Counts {kind}. " + "More. " * 12 * n, schema, work) for n, kind in enumerate(FRUIT)]
     settings = {"encoder": "keywords", "learning": "off", "router_top_k": 2, "breaker_failures": 1000}
-    reach = make(*tools, state=state, context_budget_tokens=260, **settings)
+    reach = make(*tools, state=state if is_kept else None, context_budget_tokens=260, **settings)
     roomy = make(*tools, context_budget_tokens=10**5, **settings)
     everything = sum(count_tokens(compact_json(full_definition(tool))) + 1 for tool in tools)
     log = []
@@ -132,7 +132,7 @@ def miss(reach, request, tool):
         reach.call(tool, conversation="c")
 
 
-def test_misses_are_listed_with_the_users_own_words(orchard):
+def test_misses_are_listed_with_the_users_own_words(orchard, state):
     for request in ["Any apples or citrus in stock 42?", "apples, Citrus, please", "apples, Citrus,  please"]:
         miss(orchard, request, "get_limes")
     miss(orchard, "count apples please", "get_figs")
@@ -141,9 +141,9 @@ def test_misses_are_listed_with_the_users_own_words(orchard):
     assert stats.suggestions["get_limes"][0] == "citrus"
     assert not {"42", "any", "count", "apples"} & {word for words in stats.suggestions.values() for word in words}
 
-    printed = run_reach("stats", "--state", "state.db").stdout
+    printed = run_reach("stats", "--state", state).stdout
     assert all(part in printed for part in ("4 routes, 8 calls", "apples, Citrus, please", "citrus"))
-    assert json.loads(run_reach("stats", "--state", "state.db", "--json").stdout)["overall"] == asdict(stats.overall)
+    assert json.loads(run_reach("stats", "--state", state, "--json").stdout)["overall"] == asdict(stats.overall)
 
 
 def test_chinese_is_parted_into_words_that_match_and_words_that_lack():

@@ -43,7 +43,7 @@ class Events:
     def add(self, batch: Sequence[Event]) -> None:
         names = [field.name for field in _FIELDS]
         rows = [dict(zip(names, (*event[:-1], json.dumps(event.data)), strict=True)) for event in batch]
-        with self._database.transaction(synced=False) as connection:
+        with self._database.transaction(about="events", synced=False) as connection:
             connection.execute(_INSERT, rows)
             if _seal(connection) or time.monotonic() > self._pruned_at + _SECONDS_BETWEEN_PRUNINGS:
                 self._prune(connection)

@@ -1,0 +1,85 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from agent_reach import Reach, ReachConfig, StateError, Tool
+from tests.helpers import echo, wait_until
+from tests.postgres.fleet import TOOLS, notes, worker
+
+pytestmark = pytest.mark.postgres
+
+
+def is_back(reach):
+    try:
+        return reach.task("any").status == "invalid"
+    except StateError:
+        return False
+
+
+@pytest.mark.parametrize("was_up", [True, False])
+def test_while_it_is_away_reads_go_on_writes_are_refused_and_all_recovers(make, cluster, was_up):
+    tools = [echo({"n": {}}, name=name, rate_limit="100/min") for name in ("get_it", "create_it", "pay_it")]
+    reach = make(*tools, Tool("get_rows", handler=lambda: "row\n" * 9000), encoder="keywords")
+    if was_up:
+        reach.learn("marmalade", "get_it")
+        reach.route("marmalade")
+    cluster.stop()
+    assert reach.route("marmalade" if was_up else "get_it").tools[0].name == "get_it"
+    assert [reach.call(name).status for name in ("get_it", "get_rows")] == ["ok", "ok"]
+    for name in ("create_it", "pay_it"):
+        refused = reach.call(name)
+        assert (refused.status, "the state is unavailable" in refused.text) == ("refused", True)
+    cluster.start()
+    wait_until(lambda: is_back(reach))
+    assert (reach.call("create_it").status, reach.approve(reach.call("pay_it").id).status) == ("ok", "ok")
+    assert (reach.stats().overall.calls, reach.stats().overall.refusals) == (4, 2)
+
+
+def test_a_call_that_ends_while_it_is_away_is_recorded_afterwards(make, cluster):
+    begun, gate = threading.Event(), threading.Event()
+    reach, other = make(Tool("pay", handler=lambda: begun.set() or (gate.wait() and "paid"), timeout=60)), make()
+    call_id = reach.call("pay").id
+    with ThreadPoolExecutor() as pool:
+        approving = pool.submit(reach.approve, call_id)
+        begun.wait(30)
+        cluster.stop()
+        gate.set()
+    assert approving.result().value == "paid"
+    cluster.start()
+    wait_until(lambda: is_back(other))
+    wait_until(lambda: other.task(call_id).status != "started")
+    assert other.task(call_id).value == "paid"
+
+
+def test_a_claim_whose_commit_seemed_to_fail_is_withdrawn(make, monkeypatch):
+    paid, commit = [], psycopg.Connection.commit
+    reach = make(Tool("pay", handler=lambda: paid.append(1)), max_events=0)
+    call_id = reach.call("pay").id
+
+    def cut_off(connection):
+        is_claim = connection.execute("select 1 from reach_calls where status = 'started'").fetchone()
+        commit(connection)
+        if is_claim:
+            monkeypatch.setattr(psycopg.Connection, "commit", commit)
+            raise psycopg.OperationalError("the connection is lost")
+
+    monkeypatch.setattr(psycopg.Connection, "commit", cut_off)
+    assert (reach.approve(call_id).status, paid) == ("refused", [])
+    wait_until(lambda: reach.task(call_id).status == "needs_approval")
+    assert (reach.approve(call_id).status, paid) == ("ok", [1])
+
+
+def test_workers_keep_their_jobs_through_a_restart_and_take_new_ones(closing, cluster, state):
+    reach = closing(Reach(ReachConfig(state=state), [TOOLS]))
+    with worker(state), worker(state):
+        tasks = [reach.call("ship", {"n": n, "seconds": seconds}) for n, seconds in enumerate([16, 6])]
+        wait_until(lambda: len(notes("begin")) == 2)
+        cluster.stop()
+        wait_until(lambda: len(notes("effect")) == 2)
+        cluster.start()
+        wait_until(lambda: is_back(reach))
+        tasks.append(reach.call("ship", {"n": 2, "seconds": 2}))
+        wait_until(lambda: all(reach.task(task.id).status != "started" for task in tasks))
+    assert ([reach.task(task.id).status for task in tasks], len(notes("begin"))) == (["ok"] * 3, 3)

@@ -1,0 +1,103 @@
+"""What replicas share beyond what processes on one file do, and how they get there."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
+
+import pytest
+
+from agent_reach import ConfigError, Reach, ReachConfig, StateError, Tool
+from agent_reach.execution import brakes
+from agent_reach.state.events import store
+from agent_reach.state.tables import metadata
+from tests.helpers import echo, run_reach, sql, wait_until
+from tests.postgres_server import PASSWORD
+
+pytestmark = pytest.mark.postgres
+
+
+@pytest.fixture(autouse=True)
+def _watchful(monkeypatch):
+    monkeypatch.setattr(brakes, "SECONDS_BETWEEN_LOOKS", 0)
+
+
+def test_a_rate_limit_holds_over_all_replicas(make):
+    replicas = [make(echo({"n": {}}, rate_limit="10/hour")) for _ in range(3)]
+    with ThreadPoolExecutor(6) as pool:
+        outcomes = list(pool.map(lambda reach, n: reach.call("echo", {"n": n}), cycle(replicas), range(30)))
+    assert sum(outcome.status == "ok" for outcome in outcomes) == 10
+
+
+def test_failures_add_up_to_one_breaker_with_one_trial(make):
+    runs, is_up, gate = [], threading.Event(), threading.Event()
+
+    def get_stock():
+        runs.append(1)
+        if not is_up.is_set():
+            raise ConnectionError
+        gate.wait(30)
+
+    settings = {"breaker_failures": 2, "breaker_cooldown": 1.5, "max_retries": 0, "repeat_window": 0}
+    one, two, three = (make(get_stock, **settings) for _ in range(3))
+    assert [reach.call("get_stock").status for reach in (one, two, three)] == ["failed", "failed", "refused"]
+    assert list(one._executor.open_breakers()) == ["get_stock"]
+    is_up.set()
+    wait_until(lambda: not two._executor.open_breakers())
+    with ThreadPoolExecutor() as pool:
+        trial = pool.submit(two.call, "get_stock")
+        wait_until(lambda: len(runs) == 3)
+        assert one.call("get_stock").status == "refused"
+        gate.set()
+    assert [trial.result().status, one.call("get_stock").status, three.call("get_stock").status] == ["ok"] * 3
+
+
+def test_a_success_anywhere_starts_the_count_again(make):
+    async def get_stock(fails: bool):
+        await asyncio.sleep(0)
+        if fails:
+            raise ConnectionError
+
+    one, two = (make(get_stock, breaker_failures=2, max_retries=0, repeat_window=0) for _ in range(2))
+    made = [(one, True), (two, False), (one, True), (two, False)]
+    assert [reach.call("get_stock", {"fails": fails}).status for reach, fails in made] == ["failed", "ok"] * 2
+
+
+def test_a_copy_is_whole_goes_on_counting_and_happens_once(make_agent, state, monkeypatch):
+    monkeypatch.setattr(store, "EVENTS_IN_A_BLOCK", 2)
+    tools = echo({"n": {}}, name="pay"), Tool("get_rows", handler=lambda: "row\0\n" * 9000)
+    with make_agent(*tools, state="state.db") as old:
+        old.chat("hello"), old.reach.call("get_rows"), old.reach.learn("settle up", "pay")
+        old.reach.approve(old.reach.call("pay").id, always=True)
+        old.run([{"tool": "get_rows", "arguments": {}}])
+        before = old.reach.stats().overall
+    assert run_reach("copy-state", "state.db", state).returncode == 0
+    for table in metadata.tables:
+        assert sql("state.db", f"select count(*) from {table}") == sql(state, f"select count(*) from {table}")
+    new = make_agent(*tools)
+    assert new.reach.stats().overall == before
+    new.chat("again"), new.reach.learn("square up", "pay")
+    assert (new.reach.call("get_rows").result_id is not None, new.reach.call("pay").status) == (True, "ok")
+    assert new.reach.stats().overall.calls == before.calls + 2
+    again = run_reach("copy-state", "state.db", state)
+    assert (again.returncode, "is not empty" in again.stderr, PASSWORD in again.stderr) == (2, True, False)
+
+
+def test_a_state_that_is_at_work_is_not_copied(make, state):
+    gate = threading.Event()
+    reach = make(Tool("get", handler=lambda: gate.wait(60), asynchronous=True), state="state.db")
+    reach.call("get")
+    refused = run_reach("copy-state", "state.db", state)
+    gate.set()
+    assert (refused.returncode, "Stop it first" in refused.stderr) == (2, True)
+
+
+def test_the_password_is_never_shown(make, state, caplog):
+    reach = make(echo({}, name="pay"))
+    reach.call("pay")
+    with pytest.raises(StateError, match="password authentication failed") as wrong:
+        make(state=state.replace(PASSWORD, PASSWORD * 2)).approve("any")
+    with pytest.raises(ConfigError, match="%25") as unreadable:
+        Reach(ReachConfig(state=state.replace(PASSWORD, f"{PASSWORD}%")))
+    assert "reach approvals approve" in caplog.text
+    assert PASSWORD not in f"{caplog.text} {wrong.value} {unreadable.value} {reach.config}"

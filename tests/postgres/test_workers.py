@@ -1,0 +1,115 @@
+import signal
+
+import pytest
+
+from agent_reach import Context, Reach, ReachConfig, Tool
+from agent_reach.execution import worker as delivering
+from agent_reach.state.postgres import queue
+from tests.helpers import run_reach, sql, wait_until
+from tests.postgres.fleet import TOOLS, notes, worker
+from tests.workers import working
+
+pytestmark = pytest.mark.postgres
+
+
+@pytest.fixture
+def replica(closing, state, monkeypatch):
+    """With no worker of its own."""
+    monkeypatch.setattr("agent_reach.execution.jobs._SECONDS_TO_ANSWER", 0)
+    return lambda *tools, **settings: closing(Reach(ReachConfig(state=state, **settings), tools or [TOOLS]))
+
+
+def ending(reach, task):
+    wait_until(lambda: reach.task(task.id).status != "started")
+    return reach.task(task.id)
+
+
+def test_a_job_outlives_its_replica_and_waits_for_a_worker(replica, state, caplog):
+    first = replica()
+    task, cancelled = (first.call("ship", {"n": n}) for n in (1, 2))
+    assert "no worker is running" in caplog.text
+    first.close()
+    second = replica()
+    assert (second.task(task.id).status, second.cancel(cancelled.id).status) == ("started", "cancelled")
+    with worker(state) as process:
+        assert ending(second, task).value == 1
+        wait_until(lambda: sql(state, "select count(*) from procrastinate_jobs") == [(0,)])
+    assert [(note.n, note.pid) for note in notes("effect")] == [(1, process.pid)]
+
+
+def test_when_a_worker_dies_a_safe_job_is_finished_by_another_and_any_other_is_unknown(replica, state):
+    reach = replica()
+    with worker(state):
+        safe, unsafe = (reach.call(name, {"n": 1, "seconds": 3}) for name in ("export", "ship"))
+        wait_until(lambda: len(notes("begin")) == 2)
+    with worker(state):
+        assert (ending(reach, safe).value, ending(reach, unsafe).status) == (1, "unknown")
+    assert sorted(note.tool for note in notes("begin")) == ["export", "export", "ship"]
+    assert [note.tool for note in notes("key")] == [safe.id] * 2
+    assert reach.call("ship", {"n": 1, "seconds": 3}).status == "refused"
+
+
+def test_a_job_that_keeps_killing_its_worker_is_given_up(replica, state, closing, monkeypatch):
+    monkeypatch.setattr(delivering, "MAX_DELIVERIES", 1)
+    reach = replica(worker_timeout=1)
+    with worker(state):
+        task = reach.call("export", {"n": 1, "seconds": 100})
+        wait_until(lambda: notes("begin"))
+    closing(working(reach))
+    assert (ending(reach, task).status, len(notes("begin"))) == ("failed", 1)
+
+
+def test_a_worker_that_only_stalls_keeps_its_job(replica, state, closing):
+    reach = replica(worker_timeout=1)
+    with worker(state) as stalling:
+        task = reach.call("ship", {"n": 1, "seconds": 1})
+        wait_until(lambda: notes("begin"))
+        stalling.send_signal(signal.SIGSTOP)
+        closing(working(reach))
+        wait_until(lambda: sql(state, "select status::text from procrastinate_jobs where attempts > 0") == [("doing",)])
+        stalling.send_signal(signal.SIGCONT)
+        assert (ending(reach, task).status, len(notes("begin"))) == ("ok", 1)
+
+
+def test_a_worker_keeps_to_its_limit_cancels_and_finishes_what_it_has_before_it_stops(replica, state):
+    reach = replica()
+    tasks = [reach.call("ship", {"n": n, "seconds": seconds}) for n, seconds in enumerate([100, 4, 4, 0])]
+    with worker(state, "--concurrency", "2") as process:
+        wait_until(lambda: len(notes("begin")) >= 2)
+        assert "waiting for its turn" in reach.task(tasks[2].id).text
+        assert reach.cancel(tasks[0].id).status == "cancelled"
+        wait_until(lambda: len(notes("begin")) == 3)
+        process.terminate()
+        assert process.wait(30) == 0
+    assert [reach.task(task.id).status for task in tasks] == ["cancelled", "ok", "ok", "started"]
+    with worker(state):
+        assert ending(reach, tasks[3]).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("differing", "status", "said"),
+    [
+        ({"available_when": lambda context: context.data["plan"] == "pro"}, "refused", "not permitted"),
+        ({"description": "Does something else."}, "refused", "has changed"),
+        ({"name": "other"}, "invalid", "no tool named"),
+    ],
+)
+def test_the_workers_own_guard_applies(replica, closing, differing, status, said):
+    runs = []
+    options = {"name": "export", "handler": lambda: runs.append(1), "asynchronous": True}
+    reach = replica(Tool(**options))
+    closing(working(replica(Tool(**options | differing))))
+    ended = ending(reach, reach.call("export", context=Context("u1", data={"plan": "free"})))
+    assert (ended.status, said in ended.text, runs) == (status, True, [])
+
+
+def test_a_full_queue_refuses(replica, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_QUEUED", 1)
+    monkeypatch.setattr(queue, "_SECONDS_BETWEEN_COUNTS", 0)
+    reach = replica()
+    assert [reach.call("ship", {"n": n}).status for n in range(2)] == ["started", "refused"]
+
+
+def test_a_worker_needs_postgresql():
+    result = run_reach("worker", "--tools", TOOLS, "--state", "state.db")
+    assert (result.returncode, "postgresql://" in result.stderr) == (2, True)
