@@ -71,7 +71,7 @@ def print_reading(state: Path) -> None:
         listening([*REACH, "serve", "--tools", str(SHOP), "--state", str(state), "--port"]) as (_, url),
         httpx2.Client(headers=HEADERS, timeout=60) as client,
     ):
-        overview = seconds(lambda: client.get(f"{url}/console?window=30d").raise_for_status())
+        overview = seconds(lambda: client.get(f"{url}/console?since=30d").raise_for_status())
         print(f"| The console's overview | {overview:.2f} |")
 
 

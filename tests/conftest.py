@@ -3,6 +3,10 @@ import sys
 from contextlib import ExitStack
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agent_reach import Agent, Reach, ReachConfig
 from agent_reach.catalog.registry import default_registry
@@ -94,6 +98,14 @@ def make(closing, with_worker):
 @pytest.fixture
 def shop(make, encoder):
     return make(SHOP)
+
+
+@pytest.fixture
+def spans(monkeypatch):
+    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # it can be set only once in a process
+    return exporter.get_finished_spans
 
 
 @pytest.fixture

@@ -1,19 +1,8 @@
 import pytest
 from opentelemetry import trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from agent_reach import ModelError
 from tests.model_server import calls
-
-
-@pytest.fixture
-def spans(monkeypatch):
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    monkeypatch.setattr(trace, "_TRACER_PROVIDER", provider)  # it can be set only once in a process
-    return exporter.get_finished_spans
 
 
 def test_a_turn_is_one_trace_under_the_conventions_with_no_text(make_agent, server, spans):

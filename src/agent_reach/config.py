@@ -25,7 +25,7 @@ from pydantic_settings import (
 )
 
 from agent_reach.errors import ConfigError, did_you_mean, pasting_hint
-from agent_reach.providers import find_provider
+from agent_reach.providers import PROVIDERS, find_provider
 
 CONFIG_FILE = "reach.toml"
 DEFAULT_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
@@ -120,9 +120,10 @@ class ReachConfig(BaseSettings):
             problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
             raise ConfigError(f"Bad setting. {problems}.") from None
 
-    def _secrets(self) -> list[str]:
+    def _secrets(self) -> frozenset[str]:
         held = [self.api_key, self.encoder_api_key, self.token, *(holder.token for holder in self.tokens.values())]
-        return [secret.get_secret_value() for secret in held if secret]
+        keys = [os.environ.get(name, "") for provider in PROVIDERS.values() for name in provider.keys]
+        return frozenset(map(str.strip, [*keys, *(secret.get_secret_value() for secret in held if secret)])) - {""}
 
     @model_validator(mode="before")
     @classmethod

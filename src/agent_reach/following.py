@@ -61,6 +61,10 @@ class Followed:
         servers = [standing.server for standing in self._servers.values()]
         return [each.entry.name for each in servers if not each.tools and (each.is_starting or each.problem)]
 
+    @property
+    def problems(self) -> dict[str, str]:
+        return {name: each.server.problem for name, each in self._servers.items() if each.server.problem}
+
     def check(self, file: Path | str, entries: Sequence["Entry"]) -> None:
         for entry in entries:
             with needing_extra("mcp", "An MCP server"):

@@ -51,6 +51,11 @@ def test_a_miss_is_learned_once_the_found_tool_succeeds(make):
     assert first(reach, JARGON) == "check_coupon"
 
 
+def test_a_request_with_a_secret_is_not_learned_from(make):
+    reach = make(SHOP, router_top_k=1)
+    assert (recover(reach, f"{JARGON}, password: hunter2")(COUPON).status, reach.learned()) == ("ok", [])
+
+
 @pytest.mark.parametrize(("mode", "learned"), [("misses", []), ("all", ["Is this coupon valid?"])])
 def test_other_calls_are_learned_only_on_request_and_never_what_was_shown_or_carried_over(make, mode, learned):
     reach = make(SHOP, learning=mode)
@@ -128,7 +133,7 @@ def test_learning_never_shows_a_tool_that_is_not_permitted_or_gone(make, state):
 def test_a_broken_state_does_not_stop_routing(make, caplog):
     Path("state.db").write_text("Not a database at all.")
     assert first(make(SHOP, state="state.db"), "杭州天气") == "get_weather"
-    assert "without what was learned" in caplog.text
+    assert "without what has been learned" in caplog.text
 
 
 def test_mistakes_in_teaching_are_named(shop):

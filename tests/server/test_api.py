@@ -7,8 +7,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from agent_reach import ConfigError, Context, ReachConfig, Tool
+from agent_reach.catalog.context import Owner
 from agent_reach.server import limits
 from agent_reach.server.grant import Grant, grants_by_token
+from agent_reach.state.events.health import Health
 from tests.helpers import echo, wait_until
 from tests.model_server import calls
 
@@ -150,6 +152,33 @@ def test_figures_and_metrics_agree_and_requests_are_for_the_owner(serve):
 
 
 @pytest.mark.sqlite
+def test_no_token_reaches_an_event_or_a_span(serve, spans):
+    client, token = serve(), "owner".ljust(16, "-")
+    client(None).get("/console/login", params={"token": token})
+    client("owner").post("/v1/route", json={"query": f"try {token}", "conversation": "c"})
+    assert [event.data["query"] for event in Health(client.reach._state).trace(Owner("", "c"), 9)] == ["try ***"]
+    assert [span.name for span in spans()] == ["route_tools"]
+
+
+def test_routing_goes_on_while_other_requests_wait_for_the_state(serve, monkeypatch):
+    client, waiting, is_back = serve(echo({})), [], threading.Event()
+
+    def slowly(*_):
+        waiting.append(1)
+        is_back.wait(60)
+        return []
+
+    monkeypatch.setattr(Health, "missed", slowly)
+    owner = client("owner")
+    with ThreadPoolExecutor(45) as pool:
+        for _ in range(45):
+            pool.submit(owner.get, "/v1/stats")
+        wait_until(lambda: len(waiting) >= 40)
+        routed = owner.post("/v1/route", json={"query": "echo"}, timeout=20).json()
+        is_back.set()
+    assert routed["tools"] == ["echo"]
+
+
 def test_with_a_broken_state_reads_go_on_and_health_says_so(serve):
     Path("state.db").write_text("not a database" * 100)
     u1 = serve(echo({}), echo({}, name="create"), state="state.db")("u1")

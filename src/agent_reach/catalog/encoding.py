@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import reprlib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -10,6 +11,9 @@ from typing import Any
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from agent_reach.catalog.schema import MAX_DEPTH
+
+# Python counts these as printable, and a browser draws nothing for them: fillers and variation selectors.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def as_text(value: object) -> str:
@@ -35,7 +39,7 @@ def encodable(text: str) -> str:
 
 def visible(text: str) -> str:
     """For a person who is to judge `text`: characters that would not show are spelt out, since a machine reads them."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return "".join(c if (c.isprintable() and not _BLANK.match(c)) or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def _plainer(value: Any) -> Any:

@@ -34,11 +34,14 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> None:
-    """A heading that starts with `>` is of a column of numbers. The first column is never wrapped."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    """A heading that starts with `>` is of a column of numbers. They are never wrapped, nor the first of two texts."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=len(headings) > 6)
+    texts = [heading for heading in headings if not heading.startswith(">")]
     for heading in headings:
-        justify = "right" if heading.startswith(">") else "left"
-        table.add_column(heading.lstrip(">"), justify=justify, overflow="fold", no_wrap=heading is headings[0])  # type: ignore[arg-type]
+        if heading in texts:
+            table.add_column(heading, overflow="fold", no_wrap=heading is texts[0] and len(texts) > 1)
+        else:
+            table.add_column(heading[1:], justify="right", no_wrap=True)
     for row in rows:
         table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     Console().print(table)

@@ -35,7 +35,7 @@ class Report:
     def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
         call, name, outcome = self._call, self._call.tool.name, self.outcome
         status = outcome.status if outcome else Status.CANCELLED if call.tool.is_repeatable else Status.UNKNOWN
-        data: dict[str, object] = {"arguments": call.arguments, "text": outcome and outcome.text, "id": self._id}
+        data: dict[str, object] = {"arguments": dict(call.arguments), "text": outcome and outcome.text, "id": self._id}
         if status is Status.REFUSED:
             self._journal.note("refusal", call.caller.owner, name, status.value, **data)
         else:

@@ -60,7 +60,7 @@ class Guard:
     def refusal(self, name: str, arguments: object, caller: Caller, stop: Stop) -> Outcome:
         """An event names only a tool that exists: any other name is the model's text."""
         tool = self._built_ins.get(name) or self._catalog.get(name)
-        given = partial(_as_data, arguments)
+        given = partial(_as_data, dict(arguments) if isinstance(arguments, dict) else arguments)
         self._journal.note(
             "refusal", caller.owner, tool.name if tool else "", stop.status.value, arguments=given, text=stop.text
         )

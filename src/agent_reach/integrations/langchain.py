@@ -102,7 +102,12 @@ async def _answer(step: Step, request: ToolCallRequest, handler: _Handler) -> _R
         return reply
     blank = ToolMessage("", name=name, tool_call_id=request.tool_call["id"])
     if (call := await step.admitted(name, arguments)) and await step.needs_a_person(call):
-        if refusal := _ask_a_person(call):
+        try:
+            refusal = _ask_a_person(call)
+        except GraphBubbleUp:  # the run pauses, and comes this way again with the answer
+            step.note_asked(blank.tool_call_id, call)
+            raise
+        if refusal:
             await step.begin()
             step.note_denied(call)
             return _as_reply(Answer(refusal, True, None), blank)

@@ -38,9 +38,10 @@ class Learner:
         turn = self._state.turns.current(owner)
         if turn.is_small_talk or name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
             return None
-        if name in turn.found and name not in turn.shown:
-            return _example(turn.request, name, owner.user, "miss")
-        return _example(turn.request, name, owner.user, "call") if self._mode == "all" else None
+        is_miss = name in turn.found and name not in turn.shown
+        if not (is_miss or self._mode == "all") or self._holds_a_secret(turn.request, call):
+            return None
+        return _example(turn.request, name, owner.user, "miss" if is_miss else "call")
 
     def remember(self, example: Example) -> None:
         """The call has run, and must not fail over this."""
@@ -58,6 +59,11 @@ class Learner:
         )
         self._state.lessons += 1
         return count
+
+    def _holds_a_secret(self, request: str, call: Call) -> bool:
+        from agent_reach.state.events.masking import Masker
+
+        return Masker(self._state.journal.secrets, call.arguments).masked(request) != request
 
     def _add(self, example: Example) -> None:
         self._state.stores.examples.add(example)

@@ -29,7 +29,9 @@ def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
         lifespan=lambda _: sessions.run(),
+        telemetry={"tracing": False, "logs": False, "operation_spans": False},  # they would hold tokens and requests
     )
+    agent.reach._state.journal.secrets |= set(grants)
     app.state.agent, app.state.metrics = agent, Metrics(agent.reach)
     app.add_middleware(Limits, rate=agent.reach.config.request_rate)
     app.add_middleware(Gate, keys=keys, hosts=hosts)

@@ -55,7 +55,7 @@ class _Draining:
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
-        self._posts = 0
+        self._open = 0
         self._deadline: float | None = None
 
     def begin(self, *_: object) -> None:
@@ -63,13 +63,14 @@ class _Draining:
 
     @property
     def is_over(self) -> bool:
-        return self._deadline is not None and (not self._posts or time.monotonic() >= self._deadline)
+        return self._deadline is not None and (not self._open or time.monotonic() >= self._deadline)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_post, is_refused = scope.get("method") == "POST", self._deadline is not None and scope["type"] == "http"
+        is_refused = self._deadline is not None and scope["type"] == "http"
+        will_end = scope["type"] == "http" and (scope["method"], scope["path"]) != ("GET", "/mcp")
         app = refused(503, "The server is stopping.", {"Retry-After": "1"}) if is_refused else self._app
-        self._posts += is_post
+        self._open += will_end
         try:
             await app(scope, receive, send)
         finally:
-            self._posts -= is_post
+            self._open -= will_end

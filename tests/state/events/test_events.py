@@ -101,11 +101,54 @@ def test_a_chat_leaves_its_reply_and_usage(make_agent, server):
         ("eyJhbGciOiJI.eyJzdWIiOiIx.c2ln here", "*** here"),
         ("-----BEGIN RSA PRIVATE KEY-----\nMIIB", "***"),
         ("our-own-key leaked", "*** leaked"),
+        ("Cookie: a=1; session=xyz\nHost: shop", "Cookie: ***\nHost: shop"),
+        ("Authorization: Digest response=abc, nonce=1", "Authorization: ***"),
+        ("my PIN is 4821 and cvv: 123", "my PIN is *** and cvv: ***"),
+        ("login --db-password hunter2 --verbose", "login --db-password *** --verbose"),
+        ("the spin is fast, pin it --token --help", None),
         ("reset my password, max_tokens: 5, 忘记密码怎么办, task-management-for-everyone", None),
     ],
 )
 def test_secrets_in_text_are_masked(text, kept):
     assert Masker(["our-own-key"], None).text(text) == (kept or text)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["passwords", "api_keys", "password_confirmation", "signingKey", "userPin", "X-Auth", "client secret", "password2"],
+)
+def test_a_field_is_masked_by_its_name_or_that_of_its_pair(name):
+    given = {name: ["s3cr3t"], "env": [{"name": name, "value": "0th3r"}], "note": "s3cr3t 0th3r", "max_tokens": 5}
+    assert Masker([], given).data(given) == {
+        name: "***",
+        "env": [{"name": name, "value": "***"}],
+        "note": "*** ***",
+        "max_tokens": 5,
+    }
+
+
+def test_a_key_from_the_environment_is_masked_and_its_label_is_not_suggested(make, monkeypatch):
+    monkeypatch.setenv("DEEPSEEK_API_KEY", "marmalade")
+    reach = make(echo({}), Tool("get_apples", "Counts apples."), encoder="keywords", router_top_k=1)
+    reach.route("apples parrot marmalade, password: opensesame", **OWN)
+    reach.call("echo", **OWN)
+    assert trace(reach)[0].data["query"] == "apples parrot ***, password: ***"
+    assert reach.stats().suggestions == {"echo": ["parrot"]}
+
+
+def test_an_event_has_the_arguments_as_they_were(make):
+    reach, arguments = make(echo({"n": {"type": "integer"}})), {}
+    for arguments["n"] in (1, "one", 2):
+        reach.call("echo", arguments, **OWN).arguments.clear()
+    assert [event.data["arguments"] for event in trace(reach)] == [{"n": 1}, {"n": "one"}, {"n": 2}]
+
+
+def test_a_batch_that_can_never_be_written_holds_up_no_other(make, state):
+    reach = make(echo({}), state=state)
+    reach._state.journal.note("hit", Owner(), "echo", count=object())
+    reach._state.journal.flush()
+    reach.call("echo")
+    assert (reach.stats().overall.calls, reach._state.journal.lost) == (1, 1)
 
 
 def everything_stored(reach):

@@ -114,7 +114,7 @@ def test_a_window_counts_exactly_what_falls_in_it(make, monkeypatch):
     assert [reach.stats(*window).overall.calls for window in windows] == [5, 2, 7, 1, 4, 3, 1]
 
 
-@pytest.mark.parametrize("window", [("soon",), ("5",), ("5ms",), ("1h", "2h"), (float("nan"),), (None,)])
+@pytest.mark.parametrize("window", [("soon",), ("5",), ("5ms",), ("1\u017f",), ("1h", "2h"), (float("nan"),), (None,)])
 def test_a_window_that_is_none_is_refused(make, window):
     with pytest.raises(ConfigError):
         make().stats(*window)

@@ -1,7 +1,10 @@
 """Route, call and chat."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from contextvars import copy_context
 from typing import Any, cast
 
 from fastapi import APIRouter
@@ -15,15 +18,20 @@ from agent_reach.views import outcome_data, reply_data, route_data, written
 
 router = APIRouter()
 
+_ROUTING = ThreadPoolExecutor(8, "agent-reach-routing")  # its own, since the others may all wait for the state
 _STREAMED = {"content": {"text/event-stream": {}}, "description": "The reply, or with `stream` the events up to it."}
 _NO_MODEL = {"model": bodies.Problem, "description": "The model could not be asked."}
 
 
 @router.post("/route", response_model=bodies.Route)
-def route(body: bodies.RouteRequest, agent: Served, asker: Asker) -> Response:
+async def route(body: bodies.RouteRequest, agent: Served, asker: Asker) -> Response:
     """The tools to show a model for a request."""
-    found = agent.reach.route(body.query, context=asker.context, conversation=body.conversation, history=body.history)
-    return Data(route_data(found))
+
+    def answer() -> Response:
+        caller: dict[str, Any] = {"context": asker.context, "conversation": body.conversation}
+        return Data(route_data(agent.reach.route(body.query, history=body.history, **caller)))
+
+    return await asyncio.get_running_loop().run_in_executor(_ROUTING, copy_context().run, answer)
 
 
 @router.post("/call", response_model=bodies.Outcome)

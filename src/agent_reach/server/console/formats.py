@@ -1,7 +1,6 @@
 """How figures, times and other people's texts are written on a page. Times are in the server's zone."""
 
 import json
-import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any
@@ -10,9 +9,6 @@ from agent_reach.catalog.encoding import visible
 from agent_reach.catalog.tokens import shorten
 
 NOTHING = "–"
-
-# Python counts these as printable, and a browser draws nothing for them: fillers and variation selectors.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
 
 def number(value: float | None) -> str:
@@ -43,15 +39,11 @@ def moment(at: float | datetime, form: str = "%Y-%m-%d %H:%M") -> str:
     return (at.astimezone() if isinstance(at, datetime) else datetime.fromtimestamp(at)).strftime(form)
 
 
-def spelt_out(text: str) -> str:
-    return _BLANK.sub(lambda blank: ascii(blank[0])[1:-1], visible(text))
-
-
 def exact(value: Any, indent: int | None = 2) -> str:
     """Whole, as JSON, with nothing in it that the eye would miss."""
-    return spelt_out(json.dumps(value, ensure_ascii=False, indent=indent))
+    return visible(json.dumps(value, ensure_ascii=False, indent=indent))
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (number, compact, share, duration, moment, spelt_out, exact, shorten)
+    each.__name__: each for each in (number, compact, share, duration, moment, visible, exact, shorten)
 }

@@ -62,13 +62,13 @@ def _waiting(reach: Reach) -> list[Alert]:
 
 
 def _troubles(reach: Reach) -> list[Alert]:
-    journal, servers = reach._state.journal, [standing.server for standing in reach._servers._servers.values()]
+    journal = reach._state.journal
     alerts = [
         Alert("bad", "alert.breaker", {"tool": key, "seconds": math.ceil(left)}, address=link("tools/one", name=key))
         for key, left in reach._executor.open_breakers().items()
     ]
     alerts += [
-        Alert("bad", "alert.server", {"server": each.entry.name}, each.problem) for each in servers if each.problem
+        Alert("bad", "alert.server", {"server": name}, problem) for name, problem in reach._servers.problems.items()
     ]
     if journal.is_failing:
         alerts.append(Alert("bad", "alert.held", {}))

@@ -25,13 +25,15 @@ _SECONDS_BETWEEN_WRITES = 0.5
 class Journal:
     """`listeners` see each event as it will be kept. `lost` counts those that the state could not take in time.
 
-    With `is_lazy`, for a state in memory, nothing is written until a batch is full or somebody reads.
+    `secrets` are masked wherever they stand. With `is_lazy`, for a state in memory, nothing is written until a batch is
+    full or somebody reads.
     """
 
     def __init__(self, config: ReachConfig, write: Callable[[Sequence[Event]], None], *, is_lazy: bool) -> None:
         self.listeners: list[Callable[[Event], None]] = []
         self.lost = 0
         self.is_failing = False
+        self.secrets = config._secrets()
         self._config = config
         self._write = write
         self._is_lazy = is_lazy
@@ -107,7 +109,13 @@ class Journal:
         with self._preparing:
             self._batch = self._batch or [self._ready.popleft() for _ in range(min(_BATCH, len(self._ready)))]
         if self._batch:
-            self._write(self._batch)
+            try:
+                self._write(self._batch)
+            except StateError:
+                raise
+            except Exception:  # to try these again would hold up all that follow
+                log.exception("%d events cannot be recorded", len(self._batch))
+                self.lost += len(self._batch)
             self._batch, self.is_failing = [], False
 
     def _prepare(self, noted: Event) -> None:
@@ -125,12 +133,13 @@ class Journal:
             self._ready.append(event)
 
     def _as_kept(self, event: Event) -> Event:
-        from agent_reach.state.events.masking import Masker
+        from agent_reach.state.events.masking import Masker, without_labels
 
         wanted = {name: held for name, held in event.data.items() if self._config.keep_text or name not in TEXT_FIELDS}
         data = {name: held() if callable(held) else held for name, held in wanted.items()}
-        masker = Masker(self._config._secrets(), data.get("arguments"))
+        masker = Masker(self.secrets, data.get("arguments"))
         data |= {name: masker.data(data[name]) for name in TEXT_FIELDS if name in data}
         if "words" in data:  # a part of a secret matches no pattern
-            data["words"] = [word for word in data["words"] if word in data["query"].lower()]
+            plain = without_labels(data["query"]).lower()
+            data["words"] = [word for word in data["words"] if word in plain]
         return event._replace(data={name: held for name, held in data.items() if held is not None})

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -15,14 +16,24 @@ MAX_IN_ALL = 10_000
 
 _LEAST = 60
 _SHORTEST_KNOWN = 4
+_CHINESE = "密码|口令|密钥|秘钥|令牌|验证码"
 _NAME = (
-    r"pass(?:word|wd|phrase|code)|pwd|secret|(?:api|access|private|secret)[ _-]?key|token|authorization|credentials?"
-    r"|cookie|密码|口令|密钥|秘钥|令牌|验证码"
+    r"(?:pass(?:word|wd|phrase|code)|secret|(?:api|access|private|secret|signing|encryption|license)[ _-]?key"
+    rf"|credential|cookie|(?<![a-z])(?:pin|otp|cv[cv]))s?|pwd|token|authorization|{_CHINESE}"
 )
-_SECRET_FIELD = re.compile(rf"(?:{_NAME}|(?<![a-z])(?:pin|otp|cvv|auth))$", re.IGNORECASE)
+_SECRET_FIELD = re.compile(
+    rf"(?:{_NAME}|(?<![a-z])(?:auth|pass)|(?:access|api|auth|refresh)_tokens)"
+    r"(?:_?(?:confirm(?:ation)?|again|hash|value|code|\d))?$",
+    re.IGNORECASE,
+)
+_BETWEEN_WORDS = re.compile(r"(?<=[a-z])(?=[A-Z])|[ -]")
+_NAMING_FIELDS = ("name", "key", "Name", "Key")
+_IN_A_HEADER = re.compile(
+    r"(\b(?:authorization|cookie)[ \t]*:[ \t]*+(?:(?:bearer|basic) +)?+)[^\n\"'][^\n]*", re.IGNORECASE
+)
 _AFTER_A_LABEL = re.compile(
     rf"""((?:{_NAME})\\?["']?\s*(?:[:=：]|是|为|改成|改为|\sis\s)\s*(?:(?:bearer|basic)\s+)?"""
-    r"""|(?:密码|口令|密钥|秘钥|令牌|验证码)\s*(?=[!-~]{4})|\bbearer\s+(?=[!-~]{8}))"""
+    rf"""|(?:{_CHINESE})\s*(?=[!-~]{{4}})|\bbearer\s+(?=[!-~]{{8}})|--[\w-]{{0,20}}(?:{_NAME})\s+(?!-))"""
     r"""("(?:[^"\\]|\\.)*"?|'[^']*'?|[^\s,;&}，。；]+)""",
     re.IGNORECASE,
 )
@@ -43,11 +54,16 @@ class Masker:
         self._known = sorted((secret for secret in secrets if len(secret) >= _SHORTEST_KNOWN), key=len, reverse=True)
         self._values, self._characters = MAX_VALUES, MAX_IN_ALL
 
-    def text(self, text: str) -> str:
-        text = text[: 4 * MAX_CHARACTERS]  # cut only afterwards, so that half a secret cannot escape its pattern
+    def masked(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, MASK)
-        text = _AFTER_A_LABEL.sub(rf"\1{MASK}", _IN_A_URL.sub(rf"\1{MASK}", _KEYS.sub(MASK, text)))
+        text = _KEYS.sub(MASK, text)
+        for pattern in (_IN_A_URL, _IN_A_HEADER, _AFTER_A_LABEL):
+            text = pattern.sub(rf"\1{MASK}", text)
+        return text
+
+    def text(self, text: str) -> str:
+        text = self.masked(text[: 4 * MAX_CHARACTERS])  # cut only afterwards, or half a secret could escape its pattern
         text = shorten(text, min(MAX_CHARACTERS, max(self._characters, _LEAST)))
         self._characters -= len(text)
         return encodable(text.replace("\0", " "))
@@ -55,7 +71,7 @@ class Masker:
     def data(self, value: Any) -> Any:
         if isinstance(value, Mapping):
             fields = self._while_there_is_room(value.items())
-            return {self.text(str(key)): MASK if _is_secret(key) else self.data(held) for key, held in fields}
+            return {self.text(str(key)): MASK if _is_secret(key, value) else self.data(held) for key, held in fields}
         if isinstance(value, list | tuple):
             return [self.data(item) for item in self._while_there_is_room(value)]
         return value if value is None or isinstance(value, int | float) else self.text(str(value))
@@ -68,14 +84,27 @@ class Masker:
             yield item
 
 
-def _is_secret(key: object) -> bool:
-    return _SECRET_FIELD.search(str(key)[-40:]) is not None
+def without_labels(masked: str) -> str:
+    """The words that announce a secret say nothing of what is wanted."""
+    return _AFTER_A_LABEL.sub(" ", masked).replace(MASK, " ")
+
+
+def _is_secret(key: object, fields: Mapping[Any, Any]) -> bool:
+    """In a pair such as {"name": "API_KEY", "value": …}, the value goes by the name beside it."""
+    if key in ("value", "Value"):
+        key = next((fields[name] for name in _NAMING_FIELDS if name in fields), key)
+    return _names_a_secret(str(key)[-40:])
+
+
+@lru_cache(4096)
+def _names_a_secret(name: str) -> bool:
+    return _SECRET_FIELD.search(_BETWEEN_WORDS.sub("_", name)) is not None
 
 
 def _secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, held in islice(value.items(), MAX_VALUES):
-            yield from _secrets_in(held, is_secret=is_secret or _is_secret(key))
+            yield from _secrets_in(held, is_secret=is_secret or _is_secret(key, value))
     elif isinstance(value, list | tuple):
         for item in value[:MAX_VALUES]:
             yield from _secrets_in(item, is_secret=is_secret)

@@ -43,9 +43,12 @@ class Events:
     def add(self, batch: Sequence[Event]) -> None:
         names = [field.name for field in _FIELDS]
         rows = [dict(zip(names, (*event[:-1], json.dumps(event.data)), strict=True)) for event in batch]
+        if time.monotonic() > self._pruned_at + _SECONDS_BETWEEN_PRUNINGS:  # first, since a full state needs the room
+            with self._database.transaction(about="events", synced=False) as connection:
+                self._prune(connection)
         with self._database.transaction(about="events", synced=False) as connection:
             connection.execute(_INSERT, rows)
-            if _seal(connection) or time.monotonic() > self._pruned_at + _SECONDS_BETWEEN_PRUNINGS:
+            if _seal(connection):
                 self._prune(connection)
 
     def blocks(self, since: float, until: float) -> list[Block]:

@@ -9,7 +9,7 @@ from agent_reach.errors import ConfigError
 
 Moment = str | float | timedelta | datetime
 
-_SPAN = re.compile(r"(\d{1,9}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?", re.IGNORECASE)
+_SPAN = re.compile(r"(?ai)(\d{1,9}(?:\.\d+)?) ?(s|sec|second|m|min|minute|h|hr|hour|d|day|w|week)s?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LATEST = 2.0**35  # well within what a datetime can hold
 
