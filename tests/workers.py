@@ -1,14 +1,23 @@
 import asyncio
-from contextlib import contextmanager, suppress
+import threading
+from contextlib import contextmanager
 
 
 @contextmanager
 def working(reach):
     """Runs a worker in this process. It ends with its `Reach`, as a job that is run in place would."""
-    running = reach._loop.start(reach._worker().run(asyncio.Event()))
+    began, ended = threading.Event(), threading.Event()
+
+    async def work():
+        began.set()
+        try:
+            await reach._worker().run(asyncio.Event())
+        finally:
+            ended.set()
+
+    running = reach._loop.start(work())
     try:
         yield
     finally:
         running.cancel()
-        with suppress(BaseException):
-            running.result(10)
+        assert not began.is_set() or ended.wait(30)

@@ -34,8 +34,9 @@ def tools(log):
 
 
 @pytest.fixture
-def agent(closing, tools):
-    return closing(Agent(tools=tools))
+def agent(closing, with_worker, tools):
+    with_worker((agent := closing(Agent(tools=tools))).reach)
+    return agent
 
 
 def step(tool, x=None, save_as=None, **more):

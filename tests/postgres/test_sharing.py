@@ -10,6 +10,8 @@ import pytest
 from agent_reach import ConfigError, Reach, ReachConfig, StateError, Tool
 from agent_reach.execution import brakes
 from agent_reach.state.events import store
+from agent_reach.state.location import Location
+from agent_reach.state.postgres.database import Postgres, driver_of
 from agent_reach.state.tables import metadata
 from tests.helpers import echo, run_reach, sql, wait_until
 from tests.postgres_server import PASSWORD
@@ -101,3 +103,11 @@ def test_the_password_is_never_shown(make, state, caplog):
         Reach(ReachConfig(state=state.replace(PASSWORD, f"{PASSWORD}%")))
     assert "reach approvals approve" in caplog.text
     assert PASSWORD not in f"{caplog.text} {wrong.value} {unreadable.value} {reach.config}"
+
+
+def test_a_connection_that_is_in_use_at_closing_is_closed_afterwards(state):
+    database = Postgres(Location.of(state))
+    with database.transaction() as connection:
+        driver = driver_of(connection)
+        database.close()
+    assert driver.closed

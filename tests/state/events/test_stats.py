@@ -67,7 +67,7 @@ def test_the_figures_of_a_known_run(make, monkeypatch, state, is_kept):
     tools = [Tool(f"get_{kind}", f"Counts {kind}. " + "More. " * 12 * n, schema, work) for n, kind in enumerate(FRUIT)]
     settings = {"encoder": "keywords", "learning": "off", "router_top_k": 2, "breaker_failures": 1000}
     reach = make(*tools, state=state if is_kept else None, context_budget_tokens=260, **settings)
-    roomy = make(*tools, context_budget_tokens=10**5, **settings)
+    roomy = make(*tools, context_budget_tokens=10**5, state=None, **settings)
     everything = sum(count_tokens(compact_json(full_definition(tool))) + 1 for tool in tools)
     log = []
     for number in range(300):
@@ -121,9 +121,9 @@ def test_a_window_that_is_none_is_refused(make, window):
 
 
 @pytest.fixture
-def orchard(make):
+def orchard(make, state):
     tools = [Tool(f"get_{kind}", f"Counts {kind}.", handler=lambda: 1) for kind in FRUIT]
-    return make(*tools, state="state.db", encoder="keywords", learning="off", router_top_k=1)
+    return make(*tools, state=state, encoder="keywords", learning="off", router_top_k=1)
 
 
 def miss(reach, request, tool):

@@ -41,15 +41,19 @@ class Postgres(Database):
     @contextmanager
     def transaction(self, *, writing: bool = True, about: object = None, synced: bool = True) -> Iterator[Connection]:
         with self._translating():
-            engine, own = self._open()
+            engine, own = opened = self._open()
             if problem := own.problem:
                 raise psycopg.OperationalError(problem)
-            with engine.begin() as connection:
-                if not synced:
-                    connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
-                if about is not None:
-                    connection.execute(_LOCK, {"key": lock_key(about)})
-                yield connection
+            try:
+                with engine.begin() as connection:
+                    if not synced:
+                        connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
+                    if about is not None:
+                        connection.execute(_LOCK, {"key": lock_key(about)})
+                    yield connection
+            finally:
+                if self._opened is not opened:  # closed meanwhile, but for this connection
+                    engine.pool.dispose()
 
     def own_id(self) -> str:
         with self._translating():
@@ -64,7 +68,7 @@ class Postgres(Database):
             opened, self._opened = self._opened, None
         if opened is not None and opened.presence.pid == os.getpid():
             opened.presence.close()
-            opened.engine.dispose()
+            opened.engine.pool.dispose()
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
