@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx2
 from serving import HEADERS, REACH, listening
 
-CLIENTS, SECONDS = 100, 300
+CLIENTS, CONVERSATIONS, SECONDS = 100, 5, 300
 TOOLS = Path(__file__).with_name("soak_tools.py")
 WEIGHTS = {"get_stock": 8, "list_orders": 1, "get_weather": 4, "get_prices": 2, "get_report": 2, "search_news": 2}
 WEIGHTS |= {"create_note": 3, "pay_invoice": 1, "get_export": 0.5, "invented": 1}
@@ -31,7 +31,8 @@ async def client(number: int, url: str, until: float, codes: Counter, expected: 
         for turn in count():
             if time.monotonic() > until:
                 return
-            (name,), conversation = chance.choices(list(WEIGHTS), WEIGHTS.values()), f"c{number}-{turn // 10}"
+            (name,) = chance.choices(list(WEIGHTS), WEIGHTS.values())
+            conversation = f"c{number}-{turn // 10 % CONVERSATIONS}"
             await post("route", query=f"please {name.replace('_', ' ')}, number {turn}", conversation=conversation)
             outcome = await post("call", name=name, arguments={"n": turn}, conversation=conversation)
             if outcome["status"] == "needs_approval":
