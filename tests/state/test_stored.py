@@ -9,6 +9,7 @@ import pytest
 from agent_reach import Agent, Context, ReachConfig, Tool
 from agent_reach.testing import ScriptedModel
 from tests.helpers import run_reach
+from tests.mcp_servers import Scripted, config, tool
 
 AMOUNT = {"properties": {"n": {"type": "integer"}}}
 TOOLS = [
@@ -20,12 +21,21 @@ TOOLS = [
 OWN = {"context": Context("u1"), "conversation": "c"}
 
 
-@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("stored").glob("*.sql")), ids=lambda path: path.stem)
-def test_all_that_was_stored_is_still_there(dump, state):
+def dumps_since(version):
+    dumps = [path for path in sorted(Path(__file__).with_name("stored").glob("*.sql")) if path.stem >= version]
+    return pytest.mark.parametrize("dump", dumps, ids=lambda path: path.stem)
+
+
+def restore(dump, state):
     with closing(sqlite3.connect("state.db")) as database:
         database.executescript(dump.read_text("utf-8"))
     if "://" in state:
         assert run_reach("copy-state", "state.db", state).returncode == 0
+
+
+@dumps_since("0004")
+def test_calls_conversations_examples_and_plans_are_still_there(dump, state):
+    restore(dump, state)
     model = ScriptedModel("Paid.")
     with Agent(ReachConfig(state=state, encoder="keywords"), TOOLS, model=model) as agent:
         reach = agent.reach
@@ -40,3 +50,18 @@ def test_all_that_was_stored_is_still_there(dump, state):
         assert reach.call("read_result", {"result_id": job.result_id}, **OWN).status == "ok"
         reach.approve(agent.resume().pending[0].id)
         assert agent.resume().results == {"a": 2, "b": 2}
+
+
+@dumps_since("0008")
+def test_events_pins_and_receipts_are_still_there(dump, state, make):
+    restore(dump, state)
+    server = Scripted(tools=[tool("a", "Subtracts.")])
+    reach = make(config(s=server), state=state, encoder="keywords", event_days=100_000)
+    stats = reach.stats("100000d")
+    assert (stats.overall.routes, stats.overall.hit_rate, stats.overall.mean_ms) == (2, 1, 2.568)
+    assert stats.tools["get_stock"].p95_ms == 4.168
+    stores = reach._state.stores
+    assert stores.events.of_kind("route", 0, stats.until.timestamp(), 1)[0].data["query"] == "the weather in 上海"
+    assert stores.receipts.call_of("given-elsewhere") == "c_39229dd22d2a4060"
+    (change,) = reach.changes()
+    assert ('-  "description": "Adds."' in change.diff, "s__a" in reach.tools) == (True, False)
