@@ -35,6 +35,10 @@ class StateError(ReachError):
     """The state cannot be opened, read or written."""
 
 
+class NewerStateError(StateError):
+    """Unlike the others, this does not pass with time."""
+
+
 class ReachToolError(ReachError):
     """Raise this in a tool to speak to the model, which reads `message` as written.
 

@@ -69,7 +69,12 @@ class History:
     async def add(self, message: Message) -> None:
         self.hold(message)
         new, self._held = [record.dump() for record in self._held], []
-        await asyncio.shield(asyncio.to_thread(self._state.stores.messages.append, self._owner, new, self._claim))
+        append = self._state.stores.messages.append
+        saving = asyncio.ensure_future(asyncio.to_thread(append, self._owner, new, self._claim))
+        try:
+            await asyncio.shield(saving)
+        finally:
+            await asyncio.wait([saving])  # a cancelled turn keeps the floor until this is written
 
     def _take(self, record: Message) -> None:
         if "kept" in record.native:

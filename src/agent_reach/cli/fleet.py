@@ -9,6 +9,7 @@ import typer
 
 from agent_reach.cli.options import AsJson, StateFile, ToolFiles, opened
 from agent_reach.cli.output import counted, print_json, say
+from agent_reach.config import ReachConfig
 from agent_reach.errors import ConfigError, needing_extra
 from agent_reach.state.location import Location
 
@@ -24,6 +25,7 @@ def worker(
     with opened(tools, state=state, max_jobs=concurrency) as reach:
         if reach._state.location.url is None:
             raise ConfigError("A worker needs a postgresql:// state. With any other, jobs run where they are started.")
+        reach._state.problem()  # raises if it is one that waiting will not mend
         if not logging.getLogger("agent_reach").isEnabledFor(logging.INFO):  # they log a traceback for each retry
             for name in ("procrastinate", "psycopg"):
                 logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -46,12 +48,14 @@ def worker(
 
 def copy_state(
     source: Annotated[str, typer.Argument(help="A SQLite state's file.")],
-    target: Annotated[str, typer.Argument(help="The postgresql:// URL of an empty database.", envvar="REACH_STATE")],
+    target: Annotated[
+        str | None, typer.Argument(help="The postgresql:// URL of an empty database. Otherwise, the state setting.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Copy a SQLite state into PostgreSQL, whole."""
-    if (place := Location.of(target)).url is None:
-        raise ConfigError("The target must be a postgresql:// URL.")
+    if (place := Location.of(target or ReachConfig().state)).url is None:
+        raise ConfigError("Name the target: a postgresql:// URL, after the file or as the state setting.")
     with needing_extra("postgres", "A PostgreSQL state"):
         from agent_reach.state.postgres import copying
     rows = copying.copy_state(Location.of(source), place)

@@ -56,6 +56,8 @@ def serve(
         working(tools, state=state, model=model, base_url=base_url, wait=False) as agent,
     ):
         reach, owner = agent.reach, Grant(context_of(user, scope), getpass.getuser(), is_owner=True)
+        if problem := reach._state.problem():
+            say(f"{problem} Until it can be used, only routing and read-only tools work.", "yellow", aside=True)
         token = reach.config.token.get_secret_value().strip() if reach.config.token else secrets.token_urlsafe(24)
         application = app.application(agent, grants_by_token(reach.config, token, owner), [host, *(allow_host or ())])
         _tell_of(

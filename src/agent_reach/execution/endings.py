@@ -7,7 +7,7 @@ from agent_reach.catalog.call import Work
 from agent_reach.catalog.foreign import Fault
 from agent_reach.catalog.outcome import Status
 from agent_reach.catalog.tool import Tool
-from agent_reach.errors import ReachToolError
+from agent_reach.errors import ReachToolError, StateError
 from agent_reach.execution.attempts import Cancelled, Overdue
 from agent_reach.execution.faults import http_status, is_input_check, is_timeout, is_transient
 
@@ -37,6 +37,8 @@ def failure(tool: Tool, function: Callable[..., Any], error: Exception) -> Endin
         return Ending(
             Status.FAILED, text=f"{error.message}\n{give_up}" if transient else error.message, transient=transient
         )
+    if isinstance(error, StateError) and not tool.has_side_effects:
+        return unavailable(tool, "the state is unavailable")
     if is_input_check(error, function):
         return Ending(Status.INVALID, text=f"{name} refused its arguments: {error}")
     if transient and is_timeout(error):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from agent_reach.catalog.call import Call
-from agent_reach.catalog.outcome import Stop
+from agent_reach.catalog.outcome import Status, Stop
 from agent_reach.config import ReachConfig
 from agent_reach.execution.jobs import Jobs, patiently
 from agent_reach.state.postgres.consuming import consume
@@ -17,8 +17,7 @@ from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.execution")
 
-MAX_DELIVERIES = 10
-
+_DIFFERS = "It did not run: the worker that took it lacks this tool, or does not accept its arguments. Tell the user."
 _SECONDS_BETWEEN_LOOKS = 0.25
 
 
@@ -33,55 +32,50 @@ class Worker:
         self._jobs = jobs
         self._readmit = readmit
         self._queue = state.stores.queue
-        self._delivered: dict[str, asyncio.Task[None]] = {}
-        self._is_stopping = False
+        self._delivered: dict[str, asyncio.Task[bool]] = {}
 
     async def run(self, until: asyncio.Event) -> None:
         """It then takes no more jobs, and finishes those that it has."""
-        await patiently(partial(asyncio.to_thread, self._queue.new_claim))  # which migrates the state
+        if not await self._connect(until):
+            return
         options = self._config.max_jobs, self._config.worker_timeout
         async with asyncio.TaskGroup() as group:
             consuming = group.create_task(consume(self._queue.conninfo, self._deliver, *options))
             await until.wait()
-            self._is_stopping = True
-            await asyncio.gather(*self._delivered.values(), return_exceptions=True)
             consuming.cancel()
         await asyncio.gather(*self._delivered.values(), return_exceptions=True)
 
-    async def _deliver(self, call_id: str, earlier: int) -> None:
-        """A job outlives its delivery, which ends whenever the queue loses its connection."""
-        if call_id not in self._delivered and self._is_stopping:
-            raise Declined
-        if call_id not in self._delivered:
-            self._delivered[call_id] = task = asyncio.create_task(self._see_through(call_id, earlier))
-            task.add_done_callback(lambda _: self._delivered.pop(call_id))
-        await asyncio.shield(self._delivered[call_id])
+    async def _connect(self, until: asyncio.Event) -> bool:
+        said = None
+        while not until.is_set():
+            if (problem := await asyncio.to_thread(self._state.problem)) is None:
+                return True
+            if problem != said:
+                log.warning("%s The worker keeps trying.", said := problem)
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        return False
 
-    async def _see_through(self, call_id: str, earlier: int) -> None:
-        """Until the ledger says that it is over, since the queue forgets it afterwards."""
+    async def _deliver(self, call_id: str) -> bool:
+        """A job outlives its delivery, which ends when the worker stops or the queue loses its connection."""
+        if call_id not in self._delivered:
+            self._delivered[call_id] = task = asyncio.create_task(self._see_through(call_id))
+            task.add_done_callback(lambda _: self._delivered.pop(call_id))
+        return await asyncio.shield(self._delivered[call_id])
+
+    async def _see_through(self, call_id: str) -> bool:
+        """Whether the ledger says that it is over, so that the queue may forget it."""
         while True:
-            take = partial(self._queue.take, call_id, self._queue.new_claim(), is_last_try=earlier >= MAX_DELIVERIES)
-            taken = await patiently(partial(asyncio.to_thread, take))
-            if taken is Untaken.OVER:
-                return
-            if isinstance(taken, Record):
-                await self._carry_out(taken)
-            elif self._is_stopping:
-                raise Declined
-            else:
-                await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+            taken = await patiently(partial(asyncio.to_thread, self._queue.take, call_id, self._queue.new_claim()))
+            if not isinstance(taken, Record):
+                return taken is Untaken.OVER
+            await self._carry_out(taken)
 
     async def _carry_out(self, record: Record) -> None:
         try:
             call = await patiently(partial(self._readmit, record))
         except Stop as stop:
             log.warning("The task %s did not run. %s", record.id, stop.text)
-            await self._jobs.end_unbegun(
-                record.caller.owner, replace(record.outcome, status=stop.status, text=stop.text)
-            )
+            text = _DIFFERS if stop.status is Status.INVALID else stop.text  # the model has made no mistake
+            await self._jobs.end_unbegun(record.caller.owner, replace(record.outcome, status=Status.REFUSED, text=text))
         else:
             await self._jobs.carry_out(record.id, call)
-
-
-class Declined(Exception):
-    """The job goes back to the queue, for a worker that is not stopping."""

@@ -26,6 +26,7 @@ from agent_reach.state.database import Database
 from agent_reach.state.events.event import Kind
 from agent_reach.state.events.journal import Journal
 from agent_reach.state.records import Record, written_context
+from agent_reach.state.runs import Runs
 from agent_reach.state.tables import calls
 
 SECONDS_IN_MEMORY = 86_400
@@ -62,8 +63,9 @@ _ANY_TWIN = (
 class Calls:
     """`park`, `begin` and `claim` raise `Stop` while the same call in that conversation is in doubt."""
 
-    def __init__(self, database: Database, journal: Journal) -> None:
+    def __init__(self, database: Database, journal: Journal, runs: Runs) -> None:
         self._journal = journal
+        self._runs = runs
         self._database = database
         self._pruned_at = time.time()
 
@@ -199,6 +201,7 @@ class Calls:
 
     def _insert(self, connection: Connection, call: Call, **state: Any) -> str:
         call_id, now, owner, tool = f"c_{secrets.token_hex(8)}", time.time(), call.caller.owner, call.tool
+        self._runs.refuse_if_lost(connection, owner.conversation.partition("/")[0])  # where it is a step of one
         who = {
             "user_id": owner.user,
             "conversation": owner.conversation,

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from sqlalchemy import Connection, inspect
 
-from agent_reach.errors import StateError
+from agent_reach.errors import NewerStateError
 from agent_reach.state.errands import Errand, Errands
 from agent_reach.state.tables import REVISION, VERSION_TABLE
 
@@ -45,9 +45,9 @@ class Database(ABC):
         return f"{self.own_id()}/{secrets.token_hex(6)}"
 
     @contextmanager
-    def claiming(self, undo: Errand, *, about: object, synced: bool = True) -> Iterator[Connection]:
+    def claiming(self, undo: Errand, *, about: object) -> Iterator[Connection]:
         """A transaction whose commit, if it seems to fail, is undone later, since it may have gone through."""
-        with ExitStack() as committing, self.transaction(about=about, synced=synced) as connection:
+        with ExitStack() as committing, self.transaction(about=about) as connection:
             yield connection
             committing.enter_context(self.errands.on_failure(undo))
 
@@ -59,7 +59,7 @@ class Database(ABC):
         if inspect(connection).has_table(VERSION_TABLE):
             found = connection.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar() or ""
         if found > REVISION:
-            raise StateError(
+            raise NewerStateError(
                 f"{self.name} was written by a newer Agent-Reach (format {found}; this one reads up to {REVISION}). "
                 "Upgrade Agent-Reach. It has not been changed."
             )

@@ -16,7 +16,7 @@ class Floors:
     def take(self, owner: Owner) -> str | None:
         """The claim to give back. None while a living process has the floor."""
         claim, whose = self._database.new_claim(), _whose(owner)
-        with self._database.claiming(partial(self._delete, owner, claim), about=owner, synced=False) as connection:
+        with self._database.claiming(partial(self._delete, owner, claim), about=owner) as connection:
             if (holder := holder_in(connection, owner)) and self._database.holds(holder, connection):
                 return None
             connection.execute(floors.delete().filter_by(**whose))

@@ -1,12 +1,23 @@
 """Where a state is: in memory, in a file, or on a PostgreSQL server."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agent_reach.config import read_config_file
 from agent_reach.errors import ConfigError
 
-_SECRET = re.compile(r"(?<=://)([^:/@]*):.*(?=@)|[?&](?:ssl)?password=[^&]*")
+NOT_A_URL = (
+    "state is not a URL such as postgresql://user:password@host/database. "
+    "In the user and the password, write @ as %40, / as %2F and % as %25."
+)
+
+_HOST = r"(?:\[[^\]@/]*\]|[^@/?:,\[]*)(?::\d*)?"
+# What libpq would split in another way than was meant is refused here, since its errors quote the parts.
+_AFTER_THE_SCHEME = re.compile(rf"(?:[^@/]*@)?{_HOST}(?:,{_HOST})*(?:/[^@?]*)?(?:\?.*)?")
+_MEANT_FOR_A_SERVER = re.compile(r"\bpostgres[\w+]*(?::|//)|\b(?:dbname|password)\s*=|^host\s*=|:[^/\\]*@", re.I)
+_PASSWORD = re.compile(r"(^postgresql://[^:/@]*:)[^/@]*(?=@)|([?&](?:ssl)?password=)[^&]*")
 
 
 @dataclass(frozen=True)
@@ -17,15 +28,19 @@ class Location:
     @classmethod
     def of(cls, written: str | None) -> "Location":
         scheme, is_url, rest = (written or "").strip().partition("://")
+        if not is_url and _MEANT_FOR_A_SERVER.search(scheme):
+            raise ConfigError(f"{NOT_A_URL} If it is a file, give it a plainer name.")
         if not is_url:
             return cls(None if written in (None, "", ":memory:") else Path(str(written)).expanduser().resolve())
         if scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):
             raise ConfigError(f"state must be the path of a SQLite file or a postgresql:// URL, not a {scheme} URL.")
+        if not _AFTER_THE_SCHEME.fullmatch(rest):
+            raise ConfigError(NOT_A_URL)
         return cls(url=f"postgresql://{rest}")
 
     def __str__(self) -> str:
-        """With no password."""
-        return _SECRET.sub(lambda match: match[1] or "", self.url) if self.url else str(self.path or "memory")
+        """With a placeholder for the password."""
+        return _PASSWORD.sub(r"\1\2PASSWORD", self.url) if self.url else str(self.path or "memory")
 
     @property
     def is_in_memory(self) -> bool:
@@ -33,5 +48,9 @@ class Location:
 
     @property
     def options(self) -> list[str]:
-        """For a command that is printed. A URL with a password is left to the settings that gave it."""
-        return ["--state", str(self)] if self.url in (None, str(self)) else []
+        """For a command that is printed. A URL with a password is left to the settings, if they give it."""
+        if self.url is not None and self.url != str(self):
+            setting = os.environ.get("REACH_STATE") or read_config_file().get("state")
+            if str(setting).strip().partition("://")[2] == self.url.partition("://")[2]:
+                return []
+        return ["--state", str(self)]

@@ -23,10 +23,10 @@ class Messages:
         self._database = database
 
     def append(self, owner: Owner, bodies: Sequence[dict[str, Any]], claim: str | None = None) -> None:
-        """`claim` is the turn's hold on the floor, which it loses if its process is cut off from the state for long."""
+        """`claim` is the turn's hold on the floor, which it loses if its process is taken for dead."""
         shared = {"user_id": owner.user, "conversation": owner.conversation, "created_at": time.time()}
         with self._database.transaction(about=owner) as connection:
-            if claim is not None and holder_in(connection, owner) not in (claim, None):
+            if claim is not None and holder_in(connection, owner) != claim:
                 raise StateError("Another process has taken this conversation over, so this turn has ended.")
             connection.execute(messages.insert(), [shared | {"body": json.dumps(body)} for body in bodies])
             if self._database.is_in_memory:

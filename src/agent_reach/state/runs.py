@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from agent_reach.catalog.context import Caller, Owner
 from agent_reach.catalog.outcome import Status
+from agent_reach.errors import StateError
 from agent_reach.state.database import Database
 from agent_reach.state.records import caller_in, written_context
 from agent_reach.state.tables import runs, steps
@@ -69,6 +70,8 @@ class Runs:
 
     def claim(self, run_id: str) -> Status | None:
         """How the run stood. None if a living process holds it."""
+        if run_id in self._claims:  # perhaps taken over since, but this process is still at it
+            return None
         claim = self._database.new_claim()
         with self._database.claiming(partial(self._let_go, run_id, claim), about=run_id) as connection:
             row = connection.execute(select(runs.c.status, runs.c.runner).filter_by(id=run_id)).one()
@@ -92,7 +95,15 @@ class Runs:
 
     def save(self, run_id: str, bodies: Sequence[dict[str, Any]]) -> None:
         with self._database.transaction() as connection:
+            self.refuse_if_lost(connection, run_id)
             _save(connection, run_id, bodies)
+
+    def refuse_if_lost(self, connection: Connection, run_id: str) -> None:
+        """For a run that this process has claimed. Nobody can take it over until this transaction ends."""
+        if claim := self._claims.get(run_id):
+            holder = select(runs.c.runner).filter_by(id=run_id).with_for_update(read=True)
+            if connection.scalar(holder) != claim:
+                raise StateError(f"Another process has taken the run {run_id} over, so it has ended here.")
 
 
 def _owned(owner: Owner) -> ColumnElement[bool]:

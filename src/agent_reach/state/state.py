@@ -4,7 +4,7 @@ import threading
 from typing import TYPE_CHECKING
 
 from agent_reach.config import ReachConfig
-from agent_reach.errors import needing_extra
+from agent_reach.errors import NewerStateError, StateError, needing_extra
 from agent_reach.state.events.journal import Journal
 from agent_reach.state.location import Location
 from agent_reach.state.turns import Turns
@@ -44,6 +44,16 @@ class State:
 
                 self._stores = Stores(self.location, self._config, self.journal)
             return self._stores
+
+    def problem(self) -> str | None:
+        """Why it cannot be used for now, if so. Raises `NewerStateError`."""
+        try:
+            self.stores.open()
+        except NewerStateError:
+            raise
+        except StateError as error:
+            return str(error)
+        return None
 
     def close(self) -> None:
         self.journal.close()

@@ -28,7 +28,8 @@ class Stores:
         self._for_events = Sqlite(location.path) if location.path else database  # so that no call waits behind them
         most = min(config.max_events, MAX_EVENTS_IN_MEMORY) if location.is_in_memory else config.max_events
         self.allowed = Allowed(database)
-        self.calls = Calls(database, journal)
+        self.runs = Runs(database)
+        self.calls = Calls(database, journal, self.runs)
         self.events = Events(self._for_events, Retention(config.event_days * 86_400, most))
         self.examples = Examples(database)
         self.floors = Floors(database)
@@ -37,7 +38,6 @@ class Stores:
         self.pins = Pins(database)
         self.receipts = Receipts(database)
         self.results = Results(database)
-        self.runs = Runs(database)
         if location.url is not None:
             from agent_reach.state.postgres.brakes import Brakes
             from agent_reach.state.postgres.database import Postgres
@@ -45,6 +45,11 @@ class Stores:
 
             assert isinstance(database, Postgres)
             self.brakes, self.queue = Brakes(database), Queue(database, self.calls)
+
+    def open(self) -> None:
+        """Now, and not at the first use."""
+        with self._database.transaction(writing=False):
+            pass
 
     def close(self) -> None:
         self._database.close()

@@ -39,6 +39,7 @@ calls = Table(
     Column("resolved_by", Text),
     Column("progress", Text),  # null until a job begins
     Column("late", Boolean, nullable=False, server_default=false()),  # it ended after it was given up as unknown
+    Column("workers_lost", Integer, nullable=False, server_default="0"),  # how many died with this job in hand
     Index("reach_calls_by_owner", "user_id", "conversation", "digest"),
     Index("reach_calls_by_status", "status"),
 )

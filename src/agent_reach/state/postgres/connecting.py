@@ -1,12 +1,14 @@
 """How a connection is made, so that a server that has gone is noticed within seconds."""
 
 import hashlib
+import re
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from agent_reach.errors import ConfigError
+from agent_reach.state.location import NOT_A_URL
 
 _UNLESS_GIVEN: dict[str, Any] = {
     "connect_timeout": 3,
@@ -28,11 +30,9 @@ _SETTINGS = (
 def conninfo_of(url: str) -> str:
     try:
         return make_conninfo("", **_UNLESS_GIVEN | conninfo_to_dict(url))
-    except psycopg.ProgrammingError:  # its message quotes the URL, password and all
-        example = "postgresql://user:password@host/database"
-        raise ConfigError(
-            f"state is not a URL such as {example}. In a password, write @ as %40 and % as %25."
-        ) from None
+    except psycopg.ProgrammingError as error:  # its message may quote the URL, password and all
+        unknown = re.match(r'invalid URI query parameter: ("\w+")', str(error))
+        raise ConfigError(f"state has {unknown[1]}, which libpq does not know." if unknown else NOT_A_URL) from None
 
 
 def connect(conninfo: str, *, autocommit: bool = False) -> psycopg.Connection[Any]:

@@ -18,16 +18,22 @@ _SECONDS_FOR_A_CONNECTION = 3.0
 _HEARTBEATS_MISSED = 5
 _AWAY = (ConnectorException, psycopg.Error)
 
-Deliver = Callable[[str, int], Awaitable[None]]
+Deliver = Callable[[str], Awaitable[bool]]
+
+
+class _NotOver(Exception):
+    pass
 
 
 async def consume(conninfo: str, deliver: Deliver, at_once: int, stalled_after: float) -> None:
-    """Until it is cancelled. `deliver` gets a call's id and the number of earlier deliveries, and may be cancelled."""
+    """Until it is cancelled. `deliver` gets a call's id. Unless it says that this is over, it is delivered again."""
     while True:
         try:
             await _consume(conninfo, deliver, at_once, stalled_after)
         except* _AWAY as errors:
             log.info("The queue cannot be reached: %r", errors.exceptions[0])
+        if (task := asyncio.current_task()) and task.cancelling():  # an error in shutting down has taken its place
+            raise asyncio.CancelledError
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
@@ -37,9 +43,10 @@ async def _consume(conninfo: str, deliver: Deliver, at_once: int, stalled_after:
     )
     app = procrastinate.App(connector=connector)
 
-    @app.task(name=TASK, queue=QUEUE, pass_context=True, retry=procrastinate.RetryStrategy(wait=1))
-    async def run(context: procrastinate.JobContext, call_id: str) -> None:
-        await deliver(call_id, context.job.attempts)
+    @app.task(name=TASK, queue=QUEUE, retry=procrastinate.RetryStrategy(wait=1))
+    async def run(call_id: str) -> None:
+        if not await deliver(call_id):
+            raise _NotOver(call_id)
 
     await (await psycopg.AsyncConnection.connect(conninfo)).close()  # a pool would back off for ever longer
     async with app.open_async():

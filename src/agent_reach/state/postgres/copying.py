@@ -1,15 +1,16 @@
 """Copies a SQLite state into an empty PostgreSQL one: all of it, or nothing."""
 
+import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 from sqlalchemy import Connection, Table, func, select, text
 
-from agent_reach.catalog.outcome import Status
 from agent_reach.errors import ConfigError, StateError
 from agent_reach.state.location import Location
 from agent_reach.state.postgres.database import Postgres
 from agent_reach.state.sqlite import Sqlite
-from agent_reach.state.tables import calls, event_blocks, floors, metadata, runs
+from agent_reach.state.tables import VERSION_TABLE, event_blocks, metadata
 
 _ROWS_AT_ONCE = 500
 
@@ -18,13 +19,13 @@ def copy_state(source: Location, target: Location) -> dict[str, int]:
     """Gives the number of rows of each table."""
     if source.path is None or not source.path.is_file():
         raise ConfigError(f"There is no SQLite state at {source}.")
+    _check_source(source.path)
     with (
         closing(Sqlite(source.path)) as sqlite,
         closing(Postgres(target)) as postgres,
         sqlite.transaction() as reading,  # as a writer, so that nothing changes meanwhile
         postgres.transaction() as writing,
     ):
-        _refuse_if_in_use(sqlite, reading)
         writing.exec_driver_sql(f"LOCK TABLE {', '.join(metadata.tables)} IN EXCLUSIVE MODE")
         if used := [
             name for name, table in metadata.tables.items() if writing.execute(table.select().limit(1)).first()
@@ -35,10 +36,17 @@ def copy_state(source: Location, target: Location) -> dict[str, int]:
         return {name: _copy(table, reading, writing) for name, table in metadata.tables.items()}
 
 
-def _refuse_if_in_use(sqlite: Sqlite, connection: Connection) -> None:
-    held = [select(calls.c.runner).filter_by(status=Status.STARTED), select(runs.c.runner), select(floors.c.claim)]
-    if any(claim and sqlite.holds(claim, connection) for query in held for claim in connection.scalars(query).all()):
-        raise StateError(f"A process is at work in {sqlite.name}. Stop it first.")
+def _check_source(path: Path) -> None:
+    """Before it is opened as a state, which would add tables to any database."""
+    try:
+        with closing(sqlite3.connect(path, timeout=1, isolation_level=None)) as source:
+            source.execute("PRAGMA locking_mode=EXCLUSIVE")
+            source.execute("BEGIN EXCLUSIVE")  # which fails while anyone else has it open, however idle
+            source.execute(f"SELECT 1 FROM {VERSION_TABLE}")
+    except sqlite3.Error as error:
+        if error.sqlite_errorname == "SQLITE_BUSY":
+            raise StateError(f"A process has {path} open. Stop it first.") from None
+        raise StateError(f"{path} cannot be read as a state of Agent-Reach: {error}.") from None
 
 
 def _copy(table: Table, reading: Connection, writing: Connection) -> int:

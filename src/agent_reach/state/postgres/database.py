@@ -60,7 +60,7 @@ class Postgres(Database):
             return self._open().presence.id
 
     def is_alive(self, runner: str, connection: Connection) -> bool:
-        return runner == self.own_id() or presence.is_alive(runner, connection)
+        return runner == self.own_id() or self._open().presence.sees(runner, connection)
 
     def close(self) -> None:
         self.errands.close()

@@ -1,7 +1,8 @@
 """Tells whether the process that claimed something is still alive, and whether the server is.
 
 Each process holds an advisory lock on a connection of its own. The server frees it the moment the process dies, and
-never while it merely stalls. A restart frees them all, so after one the living get some time to take theirs again.
+never while it merely stalls. A restart frees them all, so after one the living get some time to take theirs again. So
+they do when the one who asks has lost its own, as after a failover or a pooler's restart.
 """
 
 import logging
@@ -24,9 +25,9 @@ SECONDS_OF_GRACE = 10.0
 _SECONDS_BETWEEN_PINGS = 0.25
 _SECONDS_TO_ANSWER = 3.0
 _STARTED = "extract(epoch FROM pg_postmaster_start_time())"
-_IS_ALIVE = text(
-    f"SELECT NOT pg_try_advisory_xact_lock_shared(:key) OR ({_STARTED} > :born AND "
-    "pg_postmaster_start_time() > clock_timestamp() - make_interval(secs => :grace))"
+_MAY_BE_ALIVE = text(
+    "SELECT NOT pg_try_advisory_xact_lock_shared(:key) OR pg_try_advisory_xact_lock_shared(:own) "
+    f"OR ({_STARTED} > :born AND pg_postmaster_start_time() > clock_timestamp() - make_interval(secs => :grace))"
 )
 
 
@@ -45,6 +46,7 @@ class Presence:
             self._line.close()
             raise
         self._problem = ""
+        self._lenient_until = 0.0
         self._asked_at: float | None = None
         self._closing = threading.Event()
         self._keeper = threading.Thread(target=self._keep, name="agent-reach-presence", daemon=True)
@@ -56,6 +58,13 @@ class Presence:
         asked_at = self._asked_at
         is_silent = asked_at is not None and time.monotonic() > asked_at + _SECONDS_TO_ANSWER
         return self._problem or "it does not answer" * is_silent
+
+    def sees(self, runner: str, connection: Connection) -> bool:
+        """Whether it counts as alive. One that was copied from a SQLite state has no time of birth, and does not."""
+        if not (born := runner.partition("-")[2]):
+            return False
+        asked = {"key": lock_key(runner), "own": lock_key(self.id), "born": int(born) / 1000, "grace": SECONDS_OF_GRACE}
+        return bool(connection.scalar(_MAY_BE_ALIVE, asked)) or time.monotonic() < self._lenient_until
 
     def close(self) -> None:
         self._closing.set()
@@ -82,18 +91,12 @@ class Presence:
         try:
             self._line.close()
             self._line = connect(self._conninfo, autocommit=True)
+            self._lenient_until = time.monotonic() + SECONDS_OF_GRACE
             self._lock()
         except psycopg.Error as error:
             self._line.close()
             return cause_of(error)
         return ""
-
-
-def is_alive(runner: str, connection: Connection) -> bool:
-    """A runner that was copied from a SQLite state has no time of birth, and is dead."""
-    born = runner.partition("-")[2]
-    asked = {"key": lock_key(runner), "born": int(born or 0) / 1000, "grace": SECONDS_OF_GRACE}
-    return bool(born and connection.scalar(_IS_ALIVE, asked))
 
 
 def cause_of(error: BaseException) -> str:

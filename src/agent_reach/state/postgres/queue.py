@@ -16,6 +16,7 @@ from agent_reach.state.tables import calls
 
 QUEUE, TASK = "agent_reach", "agent_reach.run"
 MAX_QUEUED = 100_000
+MAX_WORKERS_LOST = 10
 
 _SECONDS_BETWEEN_COUNTS = 1.0
 _ANY_WORKER = text("SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - interval '1 minute' LIMIT 1")
@@ -54,19 +55,20 @@ class Queue:
     def new_claim(self) -> str:
         return IN_THE_QUEUE + self._database.new_claim()
 
-    def take(self, call_id: str, claim: str, *, is_last_try: bool) -> Record | Untaken:
+    def take(self, call_id: str, claim: str) -> Record | Untaken:
         """Asked again with the same `claim`, it gives the same answer."""
         with self._database.transaction() as connection:
             row = connection.execute(select(calls).filter_by(id=call_id).with_for_update()).mappings().first()
             if row is None or row["status"] != Status.STARTED or not row["runner"].startswith(IN_THE_QUEUE):
                 return Untaken.OVER
-            record, holder = Record.from_row(row), row["runner"].removeprefix(IN_THE_QUEUE)
+            record, holder, lost = Record.from_row(row), row["runner"].removeprefix(IN_THE_QUEUE), row["workers_lost"]
             if holder and row["runner"] != claim:
                 if self._database.holds(holder, connection):
                     return Untaken.HELD
-                if self._ends_with_its_worker(connection, record, is_last_try=is_last_try):
+                lost += 1
+                if self._ends_with_its_worker(connection, record, is_last_try=lost >= MAX_WORKERS_LOST):
                     return Untaken.OVER
-            connection.execute(calls.update().filter_by(id=call_id).values(runner=claim))
+            connection.execute(calls.update().filter_by(id=call_id).values(runner=claim, workers_lost=lost))
             return record
 
     def _defer(self, call_id: str, runner: str) -> None:

@@ -1,4 +1,4 @@
-"""What processes share beside their records: who has the floor in a conversation, breakers and rate limits."""
+"""What processes share beside their records: the floor in a conversation, breakers, rate limits and lost workers."""
 
 from alembic import op
 from sqlalchemy import Column, Double, Integer, Text
@@ -8,6 +8,7 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
+    op.add_column("reach_calls", Column("workers_lost", Integer, nullable=False, server_default="0"))
     op.create_table(
         "reach_floors",
         Column("user_id", Text, primary_key=True),
