@@ -274,13 +274,14 @@ def test_turns_of_one_conversation_never_interleave_across_processes(make_agent,
     assert (len(said), said[1::2]) == (11, [f"answer to {text}" for text in said[:-1:2]])
 
 
-def test_a_turn_whose_process_is_taken_for_dead_loses_the_conversation(make_agent, server, state):
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_turn_whose_process_is_taken_for_dead_loses_the_conversation(make_agent, server, state, is_held):
     first, second = (make_agent(state=state, encoder="keywords") for _ in range(2))
 
     def stall(_):
         first.reach._state.stores._database.close()
         second.chat("meanwhile")
-        assert second.reach._state.stores.floors.take(Owner("", "default"))
+        assert not is_held or second.reach._state.stores.floors.take(Owner("", "default"))
         return "too late"
 
     server.script = [stall, "Done."]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent_reach import Agent, Context, DefinitionError, ModelError, ReachConfig, ReachToolError, Tool
+from agent_reach import Agent, Context, DefinitionError, ModelError, ReachConfig, ReachToolError, StateError, Tool
 from agent_reach.agent.plans.plan import read_plan
 from tests.helpers import ROOT, run_reach, write
 
@@ -291,3 +291,19 @@ def test_a_hint_that_only_reads_does_not_let_later_steps_overtake_a_write(make_a
     server.script = ['{"tool": "write", "arguments": {}}']
     assert make_agent(*tools).run([{"action": "write", "tool": "read"}, step("read")]).status == "ok"
     assert log == ["write", "read"]
+
+
+@pytest.mark.parametrize("lost_at", [("get_price", "ok"), ("create_order", "started")])
+def test_a_run_that_was_taken_over_has_no_more_effects_where_it_began(closing, state, lost_at):
+    made, plan = [], [{"tool": name, "arguments": {}} for name in ("get_price", "create_order")]
+    tools = Tool("get_price", handler=lambda: 5), Tool("create_order", handler=lambda: made.append(1))
+    first, second = (closing(Agent(ReachConfig(state=state, encoder="keywords"), tools)) for _ in range(2))
+
+    def stall(step):
+        if (step.outcome.name, step.outcome.status) == lost_at:
+            first.reach._state.stores._database.close()
+            assert second.run(plan).status == "ok"
+
+    with pytest.raises(StateError, match="has taken the run"):
+        first.run(plan, on_step=stall)
+    assert made == [1]

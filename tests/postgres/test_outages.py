@@ -5,7 +5,8 @@ import psycopg
 import pytest
 
 from agent_reach import Reach, ReachConfig, StateError, Tool
-from tests.helpers import echo, wait_until
+from agent_reach.catalog.context import Owner
+from tests.helpers import echo, sql, wait_until
 from tests.postgres.fleet import TOOLS, notes, worker
 
 pytestmark = pytest.mark.postgres
@@ -28,8 +29,8 @@ def test_while_it_is_away_reads_go_on_writes_are_refused_and_all_recovers(make, 
     cluster.stop()
     assert reach.route("marmalade" if was_up else "get_it").tools[0].name == "get_it"
     assert [reach.call(name).status for name in ("get_it", "get_rows")] == ["ok", "ok"]
-    for name in ("create_it", "pay_it"):
-        refused = reach.call(name)
+    for call in (["create_it"], ["pay_it"], ["get_task", {"task_id": "any"}]):
+        refused = reach.call(*call)
         assert (refused.status, "the state is unavailable" in refused.text) == ("refused", True)
     cluster.start()
     wait_until(lambda: is_back(reach))
@@ -83,3 +84,28 @@ def test_workers_keep_their_jobs_through_a_restart_and_take_new_ones(closing, cl
         tasks.append(reach.call("ship", {"n": 2, "seconds": 2}))
         wait_until(lambda: all(reach.task(task.id).status != "started" for task in tasks))
     assert ([reach.task(task.id).status for task in tasks], len(notes("begin"))) == (["ok"] * 3, 3)
+
+
+def test_a_worker_that_is_stopped_meanwhile_records_its_job_and_ends(closing, cluster, state):
+    reach = closing(Reach(ReachConfig(state=state), [TOOLS]))
+    with worker(state) as process:
+        task = reach.call("ship", {"n": 1, "seconds": 4})
+        wait_until(lambda: notes("begin"))
+        cluster.stop()
+        process.terminate()
+        wait_until(lambda: notes("effect"))
+        cluster.start()
+        assert process.wait(30) == 0
+    wait_until(lambda: is_back(reach))
+    assert reach.task(task.id).status == "ok"
+
+
+def test_one_who_was_cut_off_too_gives_the_others_time_to_come_back(make, state):
+    first, second, owner = make()._state.stores, make()._state.stores, Owner("", "c")
+    assert first.floors.take(owner)
+    second.open()
+    sql(state, "select pg_terminate_backend(pid, 5000) from pg_locks where locktype = 'advisory' and database = "
+        "(select oid from pg_database where datname = current_database())")  # fmt: skip
+    first.close()  # and so it is slow to come back
+    assert second.floors.take(owner) is None
+    wait_until(lambda: second.floors.take(owner))

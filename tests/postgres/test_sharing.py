@@ -13,7 +13,9 @@ from agent_reach.state.events import store
 from agent_reach.state.location import Location
 from agent_reach.state.postgres.database import Postgres, driver_of
 from agent_reach.state.tables import metadata
+from tests.gateways import serving
 from tests.helpers import echo, run_reach, sql, wait_until
+from tests.postgres.fleet import TOOLS
 from tests.postgres_server import PASSWORD
 
 pytestmark = pytest.mark.postgres
@@ -85,13 +87,17 @@ def test_a_copy_is_whole_goes_on_counting_and_happens_once(make_agent, state, mo
     assert (again.returncode, "is not empty" in again.stderr, PASSWORD in again.stderr) == (2, True, False)
 
 
-def test_a_state_that_is_at_work_is_not_copied(make, state):
-    gate = threading.Event()
-    reach = make(Tool("get", handler=lambda: gate.wait(60), asynchronous=True), state="state.db")
-    reach.call("get")
-    refused = run_reach("copy-state", "state.db", state)
-    gate.set()
+def test_a_state_that_a_server_has_open_is_not_copied():
+    with serving("--tools", TOOLS, "--state", "state.db"):
+        refused = run_reach("copy-state", "state.db")
     assert (refused.returncode, "Stop it first" in refused.stderr) == (2, True)
+
+
+def test_another_programs_database_is_not_copied_or_changed():
+    sql("shop.db", "create table orders (id integer)")
+    refused = run_reach("copy-state", "shop.db")
+    assert (refused.returncode, "cannot be read as a state" in refused.stderr) == (2, True)
+    assert sql("shop.db", "select name from sqlite_master") == [("orders",)]
 
 
 def test_the_password_is_never_shown(make, state, caplog):
@@ -101,6 +107,8 @@ def test_the_password_is_never_shown(make, state, caplog):
         make(state=state.replace(PASSWORD, PASSWORD * 2)).approve("any")
     with pytest.raises(ConfigError, match="%25") as unreadable:
         Reach(ReachConfig(state=state.replace(PASSWORD, f"{PASSWORD}%")))
+    with pytest.raises(ConfigError, match='"sslmod", which libpq does not know'):
+        Reach(ReachConfig(state=f"{state}?sslmod=require"))
     assert "reach approvals approve" in caplog.text
     assert PASSWORD not in f"{caplog.text} {wrong.value} {unreadable.value} {reach.config}"
 

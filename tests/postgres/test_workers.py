@@ -1,12 +1,13 @@
 import signal
+from pathlib import Path
 
 import pytest
 
 from agent_reach import Context, Reach, ReachConfig, Tool
-from agent_reach.execution import worker as delivering
 from agent_reach.state.postgres import queue
 from tests.helpers import run_reach, sql, wait_until
 from tests.postgres.fleet import TOOLS, notes, worker
+from tests.postgres_server import PASSWORD
 from tests.workers import working
 
 pytestmark = pytest.mark.postgres
@@ -50,7 +51,7 @@ def test_when_a_worker_dies_a_safe_job_is_finished_by_another_and_any_other_is_u
 
 
 def test_a_job_that_keeps_killing_its_worker_is_given_up(replica, state, closing, monkeypatch):
-    monkeypatch.setattr(delivering, "MAX_DELIVERIES", 1)
+    monkeypatch.setattr(queue, "MAX_WORKERS_LOST", 1)
     reach = replica(worker_timeout=1)
     with worker(state):
         task = reach.call("export", {"n": 1, "seconds": 100})
@@ -59,16 +60,27 @@ def test_a_job_that_keeps_killing_its_worker_is_given_up(replica, state, closing
     assert (ending(reach, task).status, len(notes("begin"))) == ("failed", 1)
 
 
-def test_a_worker_that_only_stalls_keeps_its_job(replica, state, closing):
-    reach = replica(worker_timeout=1)
+def test_a_worker_that_only_stalls_keeps_its_job_and_holds_up_no_other(replica, state, closing):
+    reach = replica(worker_timeout=1, max_jobs=1)
     with worker(state) as stalling:
         task = reach.call("ship", {"n": 1, "seconds": 1})
         wait_until(lambda: notes("begin"))
         stalling.send_signal(signal.SIGSTOP)
         closing(working(reach))
-        wait_until(lambda: sql(state, "select status::text from procrastinate_jobs where attempts > 0") == [("doing",)])
+        wait_until(lambda: sql(state, "select 1 from procrastinate_jobs where attempts > 1"))
+        assert ending(reach, reach.call("export", {"n": 2})).status == "ok"
         stalling.send_signal(signal.SIGCONT)
-        assert (ending(reach, task).status, len(notes("begin"))) == ("ok", 1)
+        assert (ending(reach, task).status, [note.tool for note in notes("begin")]) == ("ok", ["ship", "export"])
+
+
+def test_deliveries_do_not_count_against_a_job(replica, state):
+    reach = replica()
+    task = reach.call("export", {"n": 1, "seconds": 2})
+    sql(state, "update procrastinate_jobs set attempts = 50")
+    with worker(state):
+        wait_until(lambda: notes("begin"))
+    with worker(state):
+        assert ending(reach, task).status == "ok"
 
 
 def test_a_worker_keeps_to_its_limit_cancels_and_finishes_what_it_has_before_it_stops(replica, state):
@@ -82,25 +94,26 @@ def test_a_worker_keeps_to_its_limit_cancels_and_finishes_what_it_has_before_it_
         process.terminate()
         assert process.wait(30) == 0
     assert [reach.task(task.id).status for task in tasks] == ["cancelled", "ok", "ok", "started"]
+    assert sql(state, f"select attempts from procrastinate_jobs where args->>'call_id' = '{tasks[3].id}'") == [(0,)]
     with worker(state):
         assert ending(reach, tasks[3]).status == "ok"
 
 
 @pytest.mark.parametrize(
-    ("differing", "status", "said"),
+    ("differing", "said"),
     [
-        ({"available_when": lambda context: context.data["plan"] == "pro"}, "refused", "not permitted"),
-        ({"description": "Does something else."}, "refused", "has changed"),
-        ({"name": "other"}, "invalid", "no tool named"),
+        ({"available_when": lambda context: context.data["plan"] == "pro"}, "not permitted"),
+        ({"description": "Does something else."}, "has changed"),
+        ({"name": "other"}, "lacks this tool"),
     ],
 )
-def test_the_workers_own_guard_applies(replica, closing, differing, status, said):
+def test_the_workers_own_guard_applies(replica, closing, differing, said):
     runs = []
     options = {"name": "export", "handler": lambda: runs.append(1), "asynchronous": True}
     reach = replica(Tool(**options))
     closing(working(replica(Tool(**options | differing))))
     ended = ending(reach, reach.call("export", context=Context("u1", data={"plan": "free"})))
-    assert (ended.status, said in ended.text, runs) == (status, True, [])
+    assert (ended.status, said in ended.text, runs) == ("refused", True, [])
 
 
 def test_a_full_queue_refuses(replica, monkeypatch):
@@ -113,3 +126,17 @@ def test_a_full_queue_refuses(replica, monkeypatch):
 def test_a_worker_needs_postgresql():
     result = run_reach("worker", "--tools", TOOLS, "--state", "state.db")
     assert (result.returncode, "postgresql://" in result.stderr) == (2, True)
+
+
+def test_a_worker_that_cannot_connect_says_why_and_can_be_stopped(state):
+    with worker(state.replace(PASSWORD, "wrong")) as process:
+        wait_until(lambda: "password authentication failed" in Path("workers.log").read_text())
+        process.terminate()
+        assert process.wait(30) == 0
+
+
+@pytest.mark.parametrize("command", [["worker"], ["serve", "--port", "0"]], ids=lambda command: command[0])
+def test_a_newer_format_is_refused_at_the_start(state, command):
+    sql(state, "update reach_version set version_num = '9999'")
+    result = run_reach(*command, "--tools", TOOLS)
+    assert (result.returncode, "newer Agent-Reach" in result.stderr) == (2, True)
