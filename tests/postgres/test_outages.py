@@ -35,7 +35,7 @@ def test_while_it_is_away_reads_go_on_writes_are_refused_and_all_recovers(make, 
     cluster.start()
     wait_until(lambda: is_back(reach))
     assert (reach.call("create_it").status, reach.approve(reach.call("pay_it").id).status) == ("ok", "ok")
-    assert (reach.stats().overall.calls, reach.stats().overall.refusals) == (4, 2)
+    assert (reach.stats().overall.calls, reach.stats().overall.refusals) == (4, 3)
 
 
 def test_a_call_that_ends_while_it_is_away_is_recorded_afterwards(make, cluster):

@@ -19,7 +19,8 @@ from tests.helpers import write
         "postgresql://reach:Secret/reach",
     ],
 )
-def test_a_mistyped_url_is_no_file_and_is_not_repeated(written):
+def test_a_mistyped_url_is_no_file_and_is_not_repeated(written, monkeypatch):
+    monkeypatch.delenv("REACH_STATE", raising=False)
     write("reach.toml", f'state = "{written}"')
     for state in (written, ReachConfig().state):
         with pytest.raises(ConfigError, match="is not a URL such as") as refused:
