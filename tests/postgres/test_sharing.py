@@ -119,3 +119,14 @@ def test_a_connection_that_is_in_use_at_closing_is_closed_afterwards(state):
         driver = driver_of(connection)
         database.close()
     assert driver.closed
+
+
+def test_a_result_that_comes_after_closing_is_recorded_and_leaves_no_connection(make, state):
+    gate = threading.Event()
+    reach = make(Tool("create", handler=lambda: gate.wait(60), timeout=0.1))
+    assert reach.call("create").status == "unknown"
+    reach.close()
+    gate.set()
+    wait_until(lambda: sql(state, "select status from reach_calls") == [("ok",)])
+    ours = "select 1 from pg_stat_activity where datname = current_database() and application_name = 'agent-reach'"
+    wait_until(lambda: not sql(state, ours))

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -36,7 +37,7 @@ class Recorder:
             # that nobody approved or will ask after it is not worth a second wait for the disk.
             await self.finish(call_id, outcome, synced=call.tool.risk == "high" or call.tool.asynchronous)
         if late is not None and outcome.status is Status.UNKNOWN:
-            late.add_done_callback(partial(self._record_late, call_id, call))
+            late.add_done_callback(partial(self._record_late, call_id, call, self._state.closings))
         return replace(outcome, id=call_id)
 
     async def finish(self, call_id: str, outcome: Outcome, **manner: bool) -> None:
@@ -47,7 +48,7 @@ class Recorder:
                 "%s (%s) ended as %s, which is not recorded yet. %s", outcome.name, call_id, outcome.status, error
             )
 
-    def _record_late(self, call_id: str, call: Call, work: Work) -> None:
+    def _record_late(self, call_id: str, call: Call, closings: int, work: Work) -> None:
         """A late failure says nothing of what was done before it, so only a return settles the doubt."""
         if work.cancelled() or work.exception() is not None:
             return
@@ -56,7 +57,9 @@ class Recorder:
         outcome = call.ended(Status.OK, f"{call.tool.name} finished after all.{said}", value)
         if call.job is not None and call.job.noticed:
             outcome = call.ended(Status.CANCELLED, f"{call.tool.name} has stopped. It may have been done in part.")
+        state = self._state  # if it has been closed meanwhile, nothing may be left open
         try:
-            self._state.stores.calls.finish(call_id, outcome, late=True)
+            with nullcontext(state.stores) if state.closings == closings else closing(state.new_stores()) as stores:
+                stores.calls.finish(call_id, outcome, late=True)
         except StateError as error:
             log.error("The late result of %s (%s) could not be recorded. %s", call.tool.key, call_id, error)

@@ -28,6 +28,7 @@ class State:
         self.turns = Turns()
         self.journal = Journal(config, lambda batch: self.stores.events.add(batch), is_lazy=self.location.is_in_memory)
         self.lessons = 0  # how often this process has changed what is learned
+        self.closings = 0
         self._stores: Stores | None = None
         self._lock = threading.Lock()
 
@@ -39,11 +40,14 @@ class State:
     @property
     def stores(self) -> "Stores":
         with self._lock:
-            if self._stores is None:
-                from agent_reach.state.stores import Stores
-
-                self._stores = Stores(self.location, self._config, self.journal)
+            self._stores = self._stores or self.new_stores()
             return self._stores
+
+    def new_stores(self) -> "Stores":
+        """With connections of their own, which the caller closes."""
+        from agent_reach.state.stores import Stores
+
+        return Stores(self.location, self._config, self.journal)
 
     def problem(self) -> str | None:
         """Why it cannot be used for now, if so. Raises `NewerStateError`."""
@@ -56,6 +60,7 @@ class State:
         return None
 
     def close(self) -> None:
+        self.closings += 1
         self.journal.close()
         if self._stores is not None:
             self._stores.close()
