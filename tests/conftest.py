@@ -25,7 +25,7 @@ def pytest_addoption(parser):
 def cluster():
     from tests.postgres_server import Cluster
 
-    with Cluster() as running:
+    with Cluster(fsync=False) as running:
         yield running
 
 
@@ -61,10 +61,12 @@ def _clean_surroundings(monkeypatch, tmp_path, cache_dir):
 def state(request, monkeypatch, _clean_surroundings):
     """A state that outlives a `Reach`. With --postgres it is also the default, in place of the memory."""
     if not request.config.getoption("--postgres"):
-        return "state.db"
-    (cluster := request.getfixturevalue("cluster")).start()
+        yield "state.db"
+        return
+    cluster = request.getfixturevalue("cluster")
     monkeypatch.setenv("REACH_STATE", url := cluster.new_database())
-    return url
+    yield url
+    cluster.drop(url)
 
 
 @pytest.fixture

@@ -24,7 +24,9 @@ def programs():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, *, fsync=True):
+        """Without `fsync` it still loses nothing when it is stopped, since the machine runs on."""
+        self._fsync = fsync
         self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
         self._folder = Path(tempfile.mkdtemp(prefix="reach-postgres-"))
         self._numbers = count()
@@ -50,9 +52,14 @@ class Cluster:
     def new_database(self, *, empty=False):
         return self._create(f"test_{next(self._numbers)}", "template0" if empty else "migrated")
 
+    def drop(self, url):
+        """Each database that is left makes a restart slower."""
+        self.start()
+        self.query(self._url("postgres"), f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
     def start(self):
         if not self._is_running:
-            options = f"-p {self._port} -h 127.0.0.1 -k ''"
+            options = f"-p {self._port} -h 127.0.0.1 -k '' -c fsync={self._fsync}"
             self._run("pg_ctl", "start", "--wait", "--log", "log", "--options", options)
 
     def stop(self):
