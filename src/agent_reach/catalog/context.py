@@ -55,6 +55,12 @@ class Owner(NamedTuple):
     user: str = ""
     conversation: str = ""
 
+    @property
+    def run_id(self) -> str:
+        """A plan's step acts in the conversation RUN/STEP. Empty if this one is not of that form."""
+        run_id, is_step, _ = self.conversation.partition("/")
+        return run_id if is_step else ""
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:

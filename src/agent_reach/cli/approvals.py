@@ -74,8 +74,7 @@ def approvals(
 def _go_on(agent: Agent, record: Record) -> Run | None:
     """A plan goes on here. A conversation goes on where its user is."""
     owner = record.caller.owner
-    run_id, is_step, _ = owner.conversation.partition("/")
-    if is_step and agent.reach._state.stores.runs.get(run_id):
+    if (run_id := owner.run_id) and agent.reach._state.stores.runs.get(run_id):
         try:
             return go_on(agent, run_id)
         except ModelError as error:

@@ -201,7 +201,7 @@ class Calls:
 
     def _insert(self, connection: Connection, call: Call, **state: Any) -> str:
         call_id, now, owner, tool = f"c_{secrets.token_hex(8)}", time.time(), call.caller.owner, call.tool
-        self._runs.refuse_if_lost(connection, owner.conversation.partition("/")[0])  # where it is a step of one
+        self._runs.refuse_if_lost(connection, owner.run_id)
         who = {
             "user_id": owner.user,
             "conversation": owner.conversation,
