@@ -14,7 +14,7 @@ from agent_reach.state.location import Location
 from agent_reach.state.postgres.database import Postgres, driver_of
 from agent_reach.state.tables import metadata
 from tests.gateways import serving
-from tests.helpers import echo, run_reach, sql, wait_until
+from tests.helpers import echo, run_reach, sql, wait_until, write
 from tests.postgres.fleet import TOOLS
 from tests.postgres_server import PASSWORD
 
@@ -111,6 +111,15 @@ def test_the_password_is_never_shown(make, state, caplog):
         Reach(ReachConfig(state=f"{state}?sslmod=require"))
     assert "reach approvals approve" in caplog.text
     assert PASSWORD not in f"{caplog.text} {wrong.value} {unreadable.value} {reach.config}"
+
+
+def test_a_call_is_parked_while_the_settings_are_being_edited(make, state, monkeypatch, caplog):
+    monkeypatch.delenv("REACH_STATE")
+    write("reach.toml", f'state = "{state}"')
+    reach = make(echo({}, name="pay"))
+    write("reach.toml", "state = ")
+    parked = reach.call("pay")
+    assert (parked.status, f"approve {parked.id} --tools" in caplog.text) == ("needs_approval", True)
 
 
 def test_a_connection_that_is_in_use_at_closing_is_closed_afterwards(state):

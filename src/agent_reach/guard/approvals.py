@@ -32,7 +32,7 @@ class Approvals:
     def __init__(
         self, state: State, guard: Guard, ledger: Ledger, expiry: float, obstacle: Callable[[Tool], str | None]
     ) -> None:
-        self.command = ApprovingCommand(state.location)
+        self.command = ApprovingCommand(state)
         self._state = state
         self._guard = guard
         self._ledger = ledger

@@ -7,20 +7,20 @@ from pathlib import Path
 from agent_reach.catalog.hints import defining_function
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import find_config_file
-from agent_reach.state.location import Location
+from agent_reach.state.state import State
 
 
 @dataclass
 class ApprovingCommand:
     """`files` holds the keys of the tools that each file gave. `options` are those of the command that is running."""
 
-    state: Location
+    state: State
     files: dict[str, set[str]] = field(default_factory=dict)
     options: list[str] = field(default_factory=list)
 
     def written(self, call_id: str, tool: Tool) -> str | None:
         """None for a state in memory, which no other process can reach."""
-        if self.state.is_in_memory:
+        if self.state.location.is_in_memory:
             return None
         files = list(self.files)
         is_served = tool.handler is not None and bool(tool.handler.source)

@@ -72,7 +72,7 @@ class Pins:
     def _advice(self) -> str:
         if self._state.location.is_in_memory:
             return "See Reach.changes()."
-        return "See: " + shlex.join(["reach", "changes", *self._state.location.options])
+        return "See: " + shlex.join(["reach", "changes", *self._state.options])
 
     def _changed(self) -> list["Pin"]:
         return self._state.stores.pins.changed() if self._state.exists else []

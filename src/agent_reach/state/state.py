@@ -25,6 +25,7 @@ class State:
 
                 from agent_reach.state.postgres.connecting import conninfo_of
             conninfo_of(self.location.url)
+        self.options = self.location.options  # now, since the settings may be edited while this runs
         self.turns = Turns()
         self.journal = Journal(config, lambda batch: self.stores.events.add(batch), is_lazy=self.location.is_in_memory)
         self.lessons = 0  # how often this process has changed what is learned
