@@ -1,10 +1,14 @@
+import asyncio
 import signal
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from procrastinate.manager import JobManager
 
 from agent_reach import Context, Reach, ReachConfig, Tool
-from agent_reach.state.postgres import queue
+from agent_reach.state.postgres import consuming, queue
 from tests.helpers import run_reach, sql, wait_until
 from tests.postgres.fleet import TOOLS, notes, worker
 from tests.postgres_server import PASSWORD
@@ -140,3 +144,27 @@ def test_a_newer_format_is_refused_at_the_start(state, command):
     sql(state, "update reach_version set version_num = '9999'")
     result = run_reach(*command, "--tools", TOOLS)
     assert (result.returncode, "newer Agent-Reach" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("query", ["get_stalled_jobs", "prune_stalled_workers"])
+def test_a_worker_stops_though_the_driver_swallows_a_cancellation(replica, monkeypatch, query):
+    real, waiting = getattr(JobManager, query), threading.Event()
+
+    async def swallowing(*arguments, **options):
+        if not waiting.is_set():
+            waiting.set()
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return await real(*arguments, **options)
+
+    monkeypatch.setattr(JobManager, query, swallowing)
+    monkeypatch.setattr(consuming, "_SECONDS_TO_SHUT_DOWN", 2)
+    reach, stopping = replica(), asyncio.Event()
+
+    async def stop():
+        stopping.set()
+
+    running = reach._loop.start(reach._worker().run(stopping))
+    assert waiting.wait(30)
+    reach._loop.run(stop())
+    assert running.result(30) is None

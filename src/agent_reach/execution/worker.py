@@ -38,11 +38,7 @@ class Worker:
         """It then takes no more jobs, and finishes those that it has."""
         if not await self._connect(until):
             return
-        options = self._config.max_jobs, self._config.worker_timeout
-        async with asyncio.TaskGroup() as group:
-            consuming = group.create_task(consume(self._queue.conninfo, self._deliver, *options))
-            await until.wait()
-            consuming.cancel()
+        await consume(self._queue.conninfo, self._deliver, self._config.max_jobs, self._config.worker_timeout, until)
         await asyncio.gather(*self._delivered.values(), return_exceptions=True)
 
     async def _connect(self, until: asyncio.Event) -> bool:

@@ -15,6 +15,7 @@ log = logging.getLogger("agent_reach.state")
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_FOR_A_CONNECTION = 3.0
+_SECONDS_TO_SHUT_DOWN = 10.0
 _HEARTBEATS_MISSED = 5
 _AWAY = (ConnectorException, psycopg.Error)
 
@@ -25,15 +26,28 @@ class _NotOver(Exception):
     pass
 
 
-async def consume(conninfo: str, deliver: Deliver, at_once: int, stalled_after: float) -> None:
-    """Until it is cancelled. `deliver` gets a call's id. Unless it says that this is over, it is delivered again."""
-    while True:
+async def consume(conninfo: str, deliver: Deliver, at_once: int, stalled_after: float, until: asyncio.Event) -> None:
+    """`deliver` gets a call's id. Unless it says that this is over, it is delivered again."""
+    async with asyncio.TaskGroup() as group:
+        consuming = group.create_task(_keep_consuming(conninfo, deliver, at_once, stalled_after))
+        try:
+            await until.wait()
+        finally:
+            await _end(consuming, _SECONDS_TO_SHUT_DOWN)
+
+
+async def _end(task: asyncio.Task[None], patience: float) -> None:
+    """The driver may swallow a cancellation, or raise an error in its place, so one is not enough."""
+    while task.cancel():
+        await asyncio.wait([task], timeout=patience)
+
+
+async def _keep_consuming(conninfo: str, deliver: Deliver, at_once: int, stalled_after: float) -> None:
+    while (task := asyncio.current_task()) and not task.cancelling():
         try:
             await _consume(conninfo, deliver, at_once, stalled_after)
         except* _AWAY as errors:
             log.info("The queue cannot be reached: %r", errors.exceptions[0])
-        if (task := asyncio.current_task()) and task.cancelling():  # an error in shutting down has taken its place
-            raise asyncio.CancelledError
         await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
@@ -63,8 +77,7 @@ async def _consume(conninfo: str, deliver: Deliver, at_once: int, stalled_after:
                 install_signal_handlers=False,
             )
         finally:
-            recovering.cancel()
-            await asyncio.wait([recovering])
+            await _end(recovering, _SECONDS_BETWEEN_LOOKS)
 
 
 async def _requeue_stalled(app: procrastinate.App, stalled_after: float) -> None:
