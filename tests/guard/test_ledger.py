@@ -3,6 +3,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
 from agent_reach import Context, DefinitionError, Tool
 from tests.helpers import echo, wait_until
@@ -141,3 +142,21 @@ def test_approvals_that_race_past_a_rate_limit_go_on_waiting(make):
     assert [(r.status, r.decided_by) for r in reach._state.stores.calls.for_a_person()] == [
         ("needs_approval", None)
     ] * 3
+
+
+def test_a_write_that_has_succeeded_before_asks_no_more_of_the_ledger_than_a_new_one(make, state):
+    reach, statements, counts = make(Tool("update_it", handler=lambda: None), state=state), [], []
+    reach.call("update_it", conversation="opens the state")
+
+    def note(_connection, _cursor, statement, *_):
+        statements.extend([statement] * ("reach_calls" in statement))
+
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        for _ in range(2):
+            assert reach.call("update_it").status == "ok"
+            counts.append(len(statements))
+            statements.clear()
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
+    assert counts == [3, 3]

@@ -53,8 +53,9 @@ _UNSEEN_SUCCESS = (
 # Building a statement takes longer than running it, so those of every call are built once.
 _INSERT = calls.insert()
 _MOVE = calls.update().filter_by(id=bindparam("call_id"), status=bindparam("origin"))
-_ANY_TWIN = (
+_DOUBTFUL_TWIN = (
     select(calls.c.id)
+    .where((calls.c.status != Status.OK) | calls.c.late)
     .filter_by(user_id=bindparam("user"), conversation=bindparam("conversation"), digest=bindparam("digest"))
     .limit(1)
 )
@@ -86,7 +87,8 @@ class Calls:
         """Claim a call that needs no approval. One that is safe to repeat and was cut short keeps its id."""
         with self._claiming(call) as (connection, running):
             user, conversation = call.caller.owner
-            if not connection.scalar(_ANY_TWIN, {"user": user, "conversation": conversation, "digest": call.digest}):
+            alike = {"user": user, "conversation": conversation, "digest": call.digest}
+            if not connection.scalar(_DOUBTFUL_TWIN, alike):
                 return self._insert(connection, call, **running)
             self._refuse_if_in_doubt(connection, call)
             latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
@@ -185,10 +187,7 @@ class Calls:
 
     def _finish(self, call_id: str, outcome: Outcome, *, late: bool, if_ours: bool, synced: bool = True) -> bool:
         """A process that was cut off from the state may have been taken for dead, and still knows best."""
-        own, mourned = (
-            self._database.own_id(),
-            select(calls.c.status).where(calls.c.text.in_([ORPHANED, ORPHANED_BUT_SAFE])),
-        )
+        own = self._database.own_id()
         with self._database.transaction(synced=synced) as connection:
             if if_ours and own not in (
                 connection.scalar(select(calls.c.runner).filter_by(id=call_id).with_for_update()) or ""
@@ -196,6 +195,7 @@ class Calls:
                 return False
             if _record_ending(connection, call_id, Status.UNKNOWN if late else Status.STARTED, outcome, own):
                 return True
+            mourned = select(calls.c.status).where(calls.c.text.in_([ORPHANED, ORPHANED_BUT_SAFE]))
             origin = connection.scalar(mourned.filter_by(id=call_id))
             return origin is not None and _record_ending(connection, call_id, Status(origin), outcome, own)
 
