@@ -4,14 +4,16 @@ import hashlib
 import json
 from asyncio import Task
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.job import Job
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
+
+T = TypeVar("T")
 
 Work = Future[Any] | Task[Any]
 
@@ -41,13 +43,21 @@ class Call:
         return self.caller.context._job if self.tool.asynchronous else None
 
     def with_context(self, **changes: Any) -> "Call":
-        return replace(self, caller=replace(self.caller, context=replace(self.caller.context, **changes)))
+        caller = Caller(_changed(self.caller.context, changes), self.caller.owner)
+        return _changed(self, {"caller": caller})
 
     def ended(
         self, status: Status, text: str, value: Any = None, *, id: str | None = None, result_id: str | None = None
     ) -> Outcome:
         text = f"{text}\n\n{self.note}" if self.note else text
         return Outcome(status, text, value, id, self.tool.name, self.arguments, result_id)
+
+
+def _changed(frozen: T, changes: dict[str, Any]) -> T:
+    """Unlike `replace`, this keeps what has been worked out, such as the digest."""
+    twin = object.__new__(type(frozen))
+    vars(twin).update(vars(frozen), **changes)
+    return twin
 
 
 def _plain(value: Any) -> Any:

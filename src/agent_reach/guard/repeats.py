@@ -106,14 +106,19 @@ class Repeats:
             return streak
         if len(turn.streaks) >= _MAX_STREAKS:
             turn.streaks = dict(list(turn.streaks.items())[_MAX_STREAKS // 2 :])
+            turn.changeable.intersection_update(turn.streaks)
+        if kind in ("result", "failure"):
+            turn.changeable.add(key)
         turn.streaks[key] = streak = Streak(kind, result, time.monotonic())
         return streak
 
 
 def _note_change(turn: Turn, own_digest: str) -> None:
     """After a write, a read may give something new, and what failed gets one more try."""
-    for key, streak in list(turn.streaks.items()):
-        if streak.kind == "result" and key != own_digest:
+    for key in list(turn.changeable):
+        if (streak := turn.streaks.get(key)) is None:
+            turn.changeable.discard(key)
+        elif streak.kind == "result" and key != own_digest:
             turn.streaks.pop(key, None)
         elif streak.kind == "failure":
             streak.tries = min(streak.count + 1, _MOST_FAILURES)

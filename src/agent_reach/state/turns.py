@@ -42,7 +42,7 @@ class Turn:
     """One request, and the calls made to answer it.
 
     Tools were `shown` at first, `carried` over from earlier turns, or `found` later. `stopped` holds
-    when each tool's retries were spent.
+    when each tool's retries were spent. `changeable` names the streaks that a write may end or lengthen.
     """
 
     request: str = ""
@@ -54,6 +54,7 @@ class Turn:
     used: dict[str, None] = field(default_factory=dict)
     has_long_result: bool = False
     streaks: dict[str, Streak] = field(default_factory=dict)
+    changeable: set[str] = field(default_factory=set)
     writing: set[str] = field(default_factory=set)
     stopped: dict[str, float] = field(default_factory=dict)
 
