@@ -79,6 +79,11 @@ class BackgroundLoop:
             return self._running
 
 
+def on_own_loop() -> bool:
+    """Whether this code runs on a `BackgroundLoop`, and not on a loop that belongs to the application."""
+    return isinstance(threading.current_thread(), _LoopThread)
+
+
 async def on_callers_thread(function: Callable[[], T]) -> T:
     """Run `function` on the thread that called us, whether it blocks in `run` or drives this loop."""
     errands = _waiting_caller.get()

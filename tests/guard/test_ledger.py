@@ -154,7 +154,7 @@ def test_a_write_that_has_succeeded_before_asks_no_more_of_the_ledger_than_a_new
     event.listen(Engine, "before_cursor_execute", note)
     try:
         for _ in range(2):
-            assert reach.call("update_it").status == "ok"
+            assert asyncio.run(reach.acall("update_it")).status == "ok"
             counts.append(len(statements))
             statements.clear()
     finally:

@@ -25,7 +25,10 @@ class Ledger:
     async def run(self, call: Call) -> Outcome:
         """For a call that needs no approval. It keeps its id only if there is more to ask. Raises `Stop`."""
         with self._repeats.running(call):
-            outcome = await self.claim_and_run(call, lambda: self._state.stores.calls.begin(call))
+            if call_id := self._claim_at_once(call):
+                outcome: Outcome | None = await self._run_claimed(call_id, call)
+            else:
+                outcome = await self.claim_and_run(call, lambda: self._state.stores.calls.begin(call))
         assert outcome is not None
         return outcome if outcome.status in (Status.UNKNOWN, Status.STARTED) else replace(outcome, id=None)
 
@@ -40,6 +43,13 @@ class Ledger:
         except StateError as error:
             raise unrecorded(call, error) from None
         return None if call_id is None else await self._run_claimed(call_id, call)
+
+    def _claim_at_once(self, call: Call) -> str | None:
+        stores = self._state.stores_if_made
+        try:
+            return None if stores is None else stores.calls.begin_at_once(call)
+        except StateError as error:
+            raise unrecorded(call, error) from None
 
     async def _withdraw(self, call: Call, claiming: asyncio.Future[str | None]) -> None:
         await asyncio.wait([claiming])

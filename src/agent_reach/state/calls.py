@@ -6,26 +6,25 @@
 Each move is a compare-and-set, so it is made by one process at most.
 """
 
-import json
-import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Row, select
 
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Owner
-from agent_reach.catalog.encoding import as_json
 from agent_reach.catalog.outcome import Outcome, Status, Stop
+from agent_reach.errors import StateError
 from agent_reach.state.claims import ORPHANED, ORPHANED_BUT_SAFE, settle_lapsed
 from agent_reach.state.database import Database
 from agent_reach.state.events.event import Kind
 from agent_reach.state.events.journal import Journal
-from agent_reach.state.records import Record, written_context
+from agent_reach.state.ledger_sql import BEGIN, DOUBTFUL_TWIN, FINISH, INSERT, UNSEEN_SUCCESS, move, records, twins
+from agent_reach.state.records import Record, ending, new_row, running, written_context
 from agent_reach.state.runs import Runs
 from agent_reach.state.tables import calls
 
@@ -38,27 +37,11 @@ _WAITING = (
     "Tell the user what is waiting. Do not call it again, and do not say that it is done."
 )
 _UNRECORDED = "It did not run: it could not be recorded."
-_RUNNING = "It is running."
 _RUNNING_AS_JOB = 'The same call is already running. Call get_task(task_id="{id}").'
 _IN_DOUBT = (
     "The same call (id {id}) may already have happened, so it is refused until a person has checked. Tell the user."
 )
 _HAPPENED_LATE = "The same call (id {id}) did happen, so it is refused until a person has checked. {text}"
-
-# Whoever was told "unknown" may be trying again for that very reason, so a late success does not lift the refusal.
-_UNSEEN_SUCCESS = (
-    calls.c.late & (calls.c.status == Status.OK) & calls.c.resolved_by.is_(None) & (calls.c.conversation != "")
-)
-
-# Building a statement takes longer than running it, so those of every call are built once.
-_INSERT = calls.insert()
-_MOVE = calls.update().filter_by(id=bindparam("call_id"), status=bindparam("origin"))
-_DOUBTFUL_TWIN = (
-    select(calls.c.id)
-    .where((calls.c.status != Status.OK) | calls.c.late)
-    .filter_by(user_id=bindparam("user"), conversation=bindparam("conversation"), digest=bindparam("digest"))
-    .limit(1)
-)
 
 
 class Calls:
@@ -76,47 +59,70 @@ class Calls:
         with self._database.transaction(about=_subject(call)) as connection:
             self._refuse_if_in_doubt(connection, call)
             call_id = connection.scalar(
-                select(calls.c.id).where(_twins(call)).filter_by(status=Status.NEEDS_APPROVAL, **same)
+                select(calls.c.id).where(twins(call)).filter_by(status=Status.NEEDS_APPROVAL, **same)
             )
             if call_id is None:
                 call_id = self._insert(connection, call, status=Status.NEEDS_APPROVAL, expires_at=time.time() + seconds)
-                _move(connection, call_id, Status.NEEDS_APPROVAL, text=_WAITING.format(name=call.tool.name, id=call_id))
-            return _records(connection, calls.c.id == call_id)[0]
+                move(connection, call_id, Status.NEEDS_APPROVAL, text=_WAITING.format(name=call.tool.name, id=call_id))
+            return records(connection, calls.c.id == call_id)[0]
 
     def begin(self, call: Call) -> str:
         """Claim a call that needs no approval. One that is safe to repeat and was cut short keeps its id."""
-        with self._claiming(call) as (connection, running):
+        with self._claiming(call) as (connection, claimed):
             user, conversation = call.caller.owner
-            alike = {"user": user, "conversation": conversation, "digest": call.digest}
-            if not connection.scalar(_DOUBTFUL_TWIN, alike):
-                return self._insert(connection, call, **running)
+            alike = {"user_id": user, "conversation": conversation, "digest": call.digest}
+            if not connection.scalar(DOUBTFUL_TWIN, alike):
+                return self._insert(connection, call, **claimed)
             self._refuse_if_in_doubt(connection, call)
-            latest = select(calls).where(_twins(call)).order_by(calls.c.created_at.desc())
+            latest = select(calls).where(twins(call)).order_by(calls.c.created_at.desc())
             last = connection.execute(latest.limit(1)).first() if call.tool.idempotent else None
-            if last is not None and _is_unsure(last) and _move(connection, last.id, last.status, **running):
+            if last is not None and _is_unsure(last) and move(connection, last.id, last.status, **claimed):
                 return str(last.id)
-            return self._insert(connection, call, **running)
+            return self._insert(connection, call, **claimed)
+
+    def begin_at_once(self, call: Call) -> str | None:
+        """As `begin`, with no wait for the disk or for another writer. None if it takes `begin`.
+
+        A claim must be on the disk first if its risk is high, or if a job or a conversation may go on from it after
+        a power cut.
+        """
+        database = self._database
+        needs_the_disk = call.tool.risk == "high" or call.tool.asynchronous or call.caller.owner.conversation
+        if needs_the_disk or not database.is_at_hand or self._is_time_to_prune:
+            return None
+        row = new_row(call) | running(call, claim := database.new_claim())
+        with database.errands.on_failure(partial(self._withdraw, call, claim)):
+            return row["id"] if database.write_at_once(BEGIN, row) else None
+
+    def finish_at_once(self, call_id: str, outcome: Outcome) -> bool:
+        """As `finish`, for a short success that need not be synced. False if it takes `finish`."""
+        if not self._database.is_at_hand or outcome.status is not Status.OK or outcome.result_id is not None:
+            return False
+        with suppress(StateError):
+            row = ending(outcome) | {"call_id": call_id, "origin": Status.STARTED}
+            return self._database.write_at_once(FINISH, row)
+        return False
 
     def first_try(self, call_id: str, call: Call) -> str:
         """The id of the call that this one makes again, because none since has ended for sure. Else its own."""
         others = select(calls).where(
-            _twins(call), calls.c.id != call_id, calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL])
+            twins(call), calls.c.id != call_id, calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL])
         )
         with self._database.transaction() as connection:
-            self._settle_lapsed(connection, _twins(call))
+            self._settle_lapsed(connection, twins(call))
             rows = connection.execute(others.order_by(calls.c.created_at.desc()))
             return [call_id, *(row.id for row in takewhile(_is_unsure, rows))][-1]
 
     def claim(self, call_id: str, call: Call, by: str | None) -> bool:
         """Approve a waiting call, or take up one that was cut short. Only who is told True may run it."""
-        with self._claiming(call) as (connection, running):
-            self._settle_lapsed(connection, _twins(call))
-            record = _records(connection, calls.c.id == call_id)[0]
+        with self._claiming(call) as (connection, claimed):
+            self._settle_lapsed(connection, twins(call))
+            record = records(connection, calls.c.id == call_id)[0]
             if not record.can_be_approved:
                 return False
             self._refuse_if_in_doubt(connection, call)
             decision = {} if record.was_cut_short else {"decided_by": by, "decided_at": time.time()}
-            return _move(connection, call_id, record.status, **running, **decision)
+            return move(connection, call_id, record.status, **claimed, **decision)
 
     def refuse(self, call_id: str, by: str | None, text: str) -> bool:
         decision = {"decided_by": by, "decided_at": time.time()}
@@ -127,9 +133,7 @@ class Calls:
         if self._end(call_id, Status.UNKNOWN, status=status, text=text, resolved_by=by or ""):
             return True
         with self._database.transaction() as connection:
-            connection.execute(
-                calls.update().where(_UNSEEN_SUCCESS, calls.c.id == call_id).values(resolved_by=by or "")
-            )
+            connection.execute(calls.update().where(UNSEEN_SUCCESS, calls.c.id == call_id).values(resolved_by=by or ""))
         return False
 
     def finish(
@@ -147,13 +151,13 @@ class Calls:
     def get(self, call_id: str) -> Record | None:
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.id == call_id)
-            return next(iter(_records(connection, calls.c.id == call_id)), None)
+            return next(iter(records(connection, calls.c.id == call_id)), None)
 
     def for_a_person(self) -> list[Record]:
         """Those that wait for approval, and those that wait to be resolved."""
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.status.in_(_OPEN))
-            return _records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]) | _UNSEEN_SUCCESS)
+            return records(connection, calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]) | UNSEEN_SUCCESS)
 
     def jobs(self, user: str | None = None) -> list[Record]:
         """All that run, and the newest of the others."""
@@ -161,28 +165,27 @@ class Calls:
         newest = select(calls.c.id).where(jobs).order_by(calls.c.created_at.desc()).limit(JOBS_LISTED)
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.is_job)
-            return _records(connection, jobs & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
+            return records(connection, jobs & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
 
     def last_of(self, owner: Owner) -> Record | None:
         own = (calls.c.user_id == owner.user) & (calls.c.conversation == owner.conversation)
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, own)
-            return next(reversed(_records(connection, own)), None)
+            return next(reversed(records(connection, own)), None)
 
     def note(self, kind: Kind, owner: Owner, tool: str, call_id: str, status: str) -> None:
         self._journal.note(kind, owner, tool.partition("@")[0], status, id=call_id)
 
     @contextmanager
     def _claiming(self, call: Call) -> Iterator[tuple[Connection, dict[str, Any]]]:
-        """Gives the columns of a running call. A job first waits for its turn, and until then nothing has happened."""
-        is_job, claim = call.tool.asynchronous, self._database.new_claim()
-        job = {"is_job": is_job, "repeatable": is_job or call.tool.idempotent, "cancel_asked": False, "progress": None}
+        """Gives the columns of a claimed call."""
+        claim = self._database.new_claim()
         with self._database.claiming(partial(self._withdraw, call, claim), about=_subject(call)) as connection:
-            yield connection, {"status": Status.STARTED, "runner": claim, "text": _RUNNING, "ended_at": None} | job
+            yield connection, running(call, claim)
 
     def _withdraw(self, call: Call, claim: str) -> None:
         with self._database.transaction(about=_subject(call)) as connection:
-            if call_id := connection.scalar(select(calls.c.id).where(_twins(call)).filter_by(runner=claim)):
+            if call_id := connection.scalar(select(calls.c.id).where(twins(call)).filter_by(runner=claim)):
                 _record_ending(connection, call_id, Status.STARTED, call.ended(Status.REFUSED, _UNRECORDED), claim)
 
     def _finish(self, call_id: str, outcome: Outcome, *, late: bool, if_ours: bool, synced: bool = True) -> bool:
@@ -200,33 +203,29 @@ class Calls:
             return origin is not None and _record_ending(connection, call_id, Status(origin), outcome, own)
 
     def _insert(self, connection: Connection, call: Call, **state: Any) -> str:
-        call_id, now, owner, tool = f"c_{secrets.token_hex(8)}", time.time(), call.caller.owner, call.tool
-        self._runs.refuse_if_lost(connection, owner.run_id)
-        who = {
-            "user_id": owner.user,
-            "conversation": owner.conversation,
-            "context": written_context(call.caller.context),
-        }
-        what = {"tool": tool.key, "fingerprint": tool.fingerprint, "digest": call.digest}
-        row = {"id": call_id, "arguments": json.dumps(call.arguments), "created_at": now}
-        connection.execute(_INSERT, row | who | what | state)
-        if self._database.is_in_memory and now > self._pruned_at + 60:
+        self._runs.refuse_if_lost(connection, call.caller.owner.run_id)
+        connection.execute(INSERT, row := new_row(call) | state)
+        if self._is_time_to_prune:
+            self._pruned_at = now = time.time()
             connection.execute(
                 calls.delete().where(calls.c.status.not_in(_OPEN), calls.c.ended_at < now - SECONDS_IN_MEMORY)
             )
-            self._pruned_at = now
-        return call_id
+        return str(row["id"])
+
+    @property
+    def _is_time_to_prune(self) -> bool:
+        return self._database.is_in_memory and time.time() > self._pruned_at + 60
 
     def _end(self, call_id: str, origin: Status, **changes: Any) -> bool:
         with self._database.transaction() as connection:
             self._settle_lapsed(connection, calls.c.id == call_id)
-            return _move(connection, call_id, origin, ended_at=time.time(), **changes)
+            return move(connection, call_id, origin, ended_at=time.time(), **changes)
 
     def _refuse_if_in_doubt(self, connection: Connection, call: Call) -> None:
-        self._settle_lapsed(connection, _twins(call))
+        self._settle_lapsed(connection, twins(call))
         # Outside a conversation, two like calls at once may well be two orders.
         doubtful = [Status.UNKNOWN, Status.STARTED] if call.caller.owner.conversation else [Status.UNKNOWN]
-        for twin in _records(connection, _twins(call) & (calls.c.status.in_(doubtful) | _UNSEEN_SUCCESS)):
+        for twin in records(connection, twins(call) & (calls.c.status.in_(doubtful) | UNSEEN_SUCCESS)):
             if twin.is_job and twin.status is Status.STARTED:
                 raise Stop(Status.REFUSED, _RUNNING_AS_JOB.format(id=twin.id))
             if not call.tool.idempotent:
@@ -248,8 +247,7 @@ def _record_ending(connection: Connection, call_id: str, origin: Status, outcome
         undecided = {"status": Status.NEEDS_APPROVAL, "decided_by": None, "decided_at": None, "runner": None}
         text = _WAITING.format(name=outcome.name, id=call_id)
         return connection.execute(own.values(undecided | {"text": text})).rowcount == 1
-    ending = {"status": outcome.status, "text": outcome.text, "result_id": outcome.result_id, "ended_at": time.time()}
-    return _move(connection, call_id, origin, **ending, value=as_json(outcome.value), late=origin is Status.UNKNOWN)
+    return move(connection, call_id, origin, **ending(outcome), late=origin is Status.UNKNOWN)
 
 
 def _subject(call: Call) -> object:
@@ -258,20 +256,3 @@ def _subject(call: Call) -> object:
 
 def _is_unsure(row: Row[Any]) -> bool:
     return row.status in (Status.CANCELLED, Status.TIMEOUT) and not row.cancel_asked
-
-
-def _twins(call: Call) -> ColumnElement[bool]:
-    owner = call.caller.owner
-    return (
-        (calls.c.user_id == owner.user) & (calls.c.conversation == owner.conversation) & (calls.c.digest == call.digest)
-    )
-
-
-def _records(connection: Connection, among: ColumnElement[bool]) -> list[Record]:
-    return list(
-        map(Record.from_row, connection.execute(select(calls).where(among).order_by(calls.c.created_at)).mappings())
-    )
-
-
-def _move(connection: Connection, call_id: str, origin: Status, /, **changes: Any) -> bool:
-    return connection.execute(_MOVE, {"call_id": call_id, "origin": origin} | changes).rowcount == 1

@@ -2,10 +2,11 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import Connection, UpdateBase, inspect
 
 from agent_reach.errors import NewerStateError
 from agent_reach.state.errands import Errand, Errands
@@ -29,6 +30,19 @@ class Database(ABC):
         One that is not `synced` does not wait for the disk: it survives a crash of the process, but not a power cut.
         Raises `StateError`, after which it is not known whether the transaction was committed.
         """
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether `write_at_once` is worth a try."""
+        return False
+
+    def write_at_once(self, statement: UpdateBase, values: Mapping[str, Any]) -> bool:
+        """One statement as its own transaction, unless that would mean waiting for another. True if it wrote a row.
+
+        It outlives the process from then on, and is flushed to the disk a moment later.
+        Raises `StateError`, as `transaction` does.
+        """
+        return False
 
     @abstractmethod
     def own_id(self) -> str:

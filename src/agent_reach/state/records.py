@@ -1,11 +1,15 @@
 """A call as the state remembers it."""
 
 import json
+import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Context, Owner
+from agent_reach.catalog.encoding import as_json
 from agent_reach.catalog.outcome import Outcome, Status
 
 _AS_STORED = (
@@ -81,6 +85,32 @@ def task_text(name: str, task_id: str, progress: str | None) -> str:
 
 def caller_in(row: Mapping[Any, Any]) -> Caller:
     return Caller(Context(**json.loads(row["context"])), Owner(row["user_id"], row["conversation"]))
+
+
+def new_row(call: Call) -> dict[str, Any]:
+    """Who calls what, under a new id."""
+    owner, tool = call.caller.owner, call.tool
+    who = {"user_id": owner.user, "conversation": owner.conversation, "context": written_context(call.caller.context)}
+    what = {"tool": tool.key, "fingerprint": tool.fingerprint, "digest": call.digest}
+    return {
+        "id": f"c_{secrets.token_hex(8)}",
+        "arguments": json.dumps(call.arguments),
+        "created_at": time.time(),
+        **who,
+        **what,
+    }
+
+
+def running(call: Call, claim: str) -> dict[str, Any]:
+    """The columns of a claimed call. A job first waits for its turn, and until then nothing has happened."""
+    is_job = call.tool.asynchronous
+    job = {"is_job": is_job, "repeatable": is_job or call.tool.idempotent, "cancel_asked": False, "progress": None}
+    return {"status": Status.STARTED, "runner": claim, "text": "It is running.", "ended_at": None, **job}
+
+
+def ending(outcome: Outcome) -> dict[str, Any]:
+    result = {"text": outcome.text, "value": as_json(outcome.value), "result_id": outcome.result_id}
+    return {"status": outcome.status, "ended_at": time.time(), **result}
 
 
 def written_context(context: Context) -> str:

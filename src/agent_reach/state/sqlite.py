@@ -3,20 +3,23 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine
+from sqlalchemy import URL, Connection, Engine, StaticPool, UpdateBase, create_engine
 from sqlalchemy.exc import DBAPIError
 
+from agent_reach.background import on_own_loop
 from agent_reach.errors import StateError
 from agent_reach.state.database import Database
+from agent_reach.state.driver import SECONDS_TO_WAIT_FOR_A_WRITER, Driver
 from agent_reach.state.runners import Runners
 from agent_reach.state.tables import metadata
 
-_SECONDS_TO_WAIT_FOR_A_WRITER = 30
+_MOST_CHARACTERS_AT_ONCE = 64_000
 
 
 class Sqlite(Database):
@@ -28,6 +31,7 @@ class Sqlite(Database):
         self._runners = Runners(path)
         self._lock = threading.RLock()
         self._engine: Engine | None = None
+        self._driver: Driver | None = None
         self._pid = os.getpid()
 
     @contextmanager
@@ -36,9 +40,25 @@ class Sqlite(Database):
         with self._translating(), self._lock, self._open().begin() as connection:
             sqlite = connection.connection.driver_connection
             assert sqlite is not None
-            sqlite.execute(f"PRAGMA synchronous={'FULL' if synced else 'NORMAL'}")
-            sqlite.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+            if self._driver is None or self._driver.sqlite is not sqlite:
+                self._driver = Driver(sqlite, self._path)
+            self._driver.begin(writing=writing, synced=synced)
             yield connection
+
+    @property
+    def is_at_hand(self) -> bool:
+        """An application's own loop is never held, however briefly."""
+        return self._driver is not None and self._pid == os.getpid() and on_own_loop()
+
+    def write_at_once(self, statement: UpdateBase, values: Mapping[str, Any]) -> bool:
+        size = sum(len(value) for value in values.values() if isinstance(value, str))
+        if size > _MOST_CHARACTERS_AT_ONCE or not self._lock.acquire(blocking=False):
+            return False
+        try:
+            with self._translating():
+                return self._driver is not None and self._driver.write_at_once(statement, values)
+        finally:
+            self._lock.release()
 
     def own_id(self) -> str:
         with self._translating():
@@ -61,10 +81,11 @@ class Sqlite(Database):
         with self._lock:
             if self._engine is not None:
                 self._engine.dispose()
-            self._engine = None
+            self._engine = self._driver = None
 
     def _open(self) -> Engine:
         if self._engine is None or (self._path and self._pid != os.getpid()):
+            self._driver = None
             self._engine, self._pid = self._open_file(self._path) if self._path else _open_memory(), os.getpid()
         return self._engine
 
@@ -90,7 +111,7 @@ class Sqlite(Database):
 
 
 def _engine(database: str) -> Engine:
-    options = {"check_same_thread": False, "isolation_level": None, "timeout": _SECONDS_TO_WAIT_FOR_A_WRITER}
+    options = {"check_same_thread": False, "isolation_level": None, "timeout": SECONDS_TO_WAIT_FOR_A_WRITER}
     return create_engine(URL.create("sqlite", database=database), poolclass=StaticPool, connect_args=options)
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class State:
-    """`turns` lives in this process. The methods of `stores` block, so async code calls them in a thread."""
+    """`turns` lives in this process. The methods of `stores` block, unless they are named `at_once`."""
 
     def __init__(self, config: ReachConfig) -> None:
         self._config = config
@@ -43,6 +43,11 @@ class State:
         with self._lock:
             self._stores = self._stores or self.new_stores()
             return self._stores
+
+    @property
+    def stores_if_made(self) -> "Stores | None":
+        """For an event loop, which should not wait while SQLAlchemy is imported."""
+        return self._stores
 
     def new_stores(self) -> "Stores":
         """With connections of their own, which the caller closes."""
