@@ -8,11 +8,17 @@ from typing import Any
 Attributes = dict[str, Any]
 
 
+def is_traced() -> bool:
+    """Whether the application has set up a tracer, which it cannot have done without importing the module."""
+    trace = sys.modules.get("opentelemetry.trace")
+    return trace is not None and not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
+
+
 def span(
     operation: str, subject: str, conversation: str, attributes: Mapping[str, Any], *, is_client: bool = False
 ) -> AbstractContextManager[Attributes]:
     """Yields a dict for what is known only at the end. `error.type` in it marks a failure."""
-    if "opentelemetry.trace" not in sys.modules:  # then nobody can have set up an exporter
+    if not is_traced():
         return nullcontext({})
     named = {"gen_ai.operation.name": operation} | ({"gen_ai.conversation.id": conversation} if conversation else {})
     return _span(f"{operation} {subject}".strip(), {**named, **attributes}, is_client=is_client)
@@ -22,11 +28,8 @@ def span(
 def _span(name: str, attributes: Attributes, *, is_client: bool) -> Iterator[Attributes]:
     from opentelemetry import trace
 
-    if isinstance(provider := trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        yield {}
-        return
     kind, ending = trace.SpanKind.CLIENT if is_client else trace.SpanKind.INTERNAL, Attributes()
-    with provider.get_tracer("agent_reach").start_as_current_span(
+    with trace.get_tracer("agent_reach").start_as_current_span(
         name, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as current:
         try:

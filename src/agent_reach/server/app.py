@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
-from starlette.routing import Route
 
 from agent_reach.agent.agent import Agent
 from agent_reach.server.api import records, turns, watching
@@ -16,11 +14,12 @@ from agent_reach.server.gateway import Request, mcp_server
 from agent_reach.server.grant import Grant
 from agent_reach.server.limits import Limits, check_rate
 from agent_reach.server.metrics import Metrics
+from agent_reach.server.streamable import Streamable
 
 
 def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str]) -> FastAPI:
     check_rate(agent.reach.config.request_rate)
-    sessions, keys = StreamableHTTPSessionManager(mcp_server(agent.reach, _grant_of)), Keys(grants)
+    mcp, keys = Streamable(mcp_server(agent.reach, _grant_of)), Keys(grants)
     app = FastAPI(
         title="Agent-Reach",
         version=version("agent-reach-router"),
@@ -28,14 +27,14 @@ def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        lifespan=lambda _: sessions.run(),
+        lifespan=lambda _: mcp.running(),
         telemetry={"tracing": False, "logs": False, "operation_spans": False},  # they would hold tokens and requests
     )
     agent.reach._state.journal.secrets |= set(grants)
     app.state.agent, app.state.metrics = agent, Metrics(agent.reach)
+    app.add_middleware(mcp.before)
     app.add_middleware(Limits, rate=agent.reach.config.request_rate)
     app.add_middleware(Gate, keys=keys, hosts=hosts)
-    app.router.routes.append(Route("/mcp", StreamableHTTPASGIApp(sessions)))
     for router in (turns.router, records.router):
         app.include_router(router, prefix="/v1", responses=PROBLEMS)
     app.include_router(watching.router)

@@ -18,6 +18,7 @@ from agent_reach.reach import Reach
 from agent_reach.server import elicitation
 from agent_reach.server.grant import Grant
 from agent_reach.server.results import as_result
+from agent_reach.tracing import is_traced
 
 Request = ServerRequestContext[Any, Any]
 
@@ -33,7 +34,7 @@ _SOURCE_TOKENS = 100
 
 def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any]:
     gateway = _Gateway(reach, grant_of)
-    return Server(
+    server = Server(
         "agent-reach",
         version=version("agent-reach-router"),
         instructions=_INSTRUCTIONS,
@@ -41,6 +42,9 @@ def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any
         on_list_tools=gateway.list_tools,
         on_call_tool=gateway.call_tool,
     )
+    if not is_traced():  # the SDK's tracing takes time even with nobody to hear
+        server.middleware[:] = [each for each in server.middleware if type(each).__name__ != "OpenTelemetryMiddleware"]
+    return server
 
 
 class _Gateway:

@@ -1,0 +1,107 @@
+"""What `/mcp` puts on the wire: plain JSON for a quick call, and a stream for a slow one."""
+
+import asyncio
+import json
+import threading
+
+import httpx2
+import pytest
+
+from agent_reach import Tool
+from tests.gateways import MODES, Served, talk, use
+from tests.helpers import echo, wait_until
+
+OLD, NEW = "2025-06-18", "2026-07-28"
+ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
+HELLO = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
+META = {"io.modelcontextprotocol/protocolVersion": NEW, "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+def message(method, params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+def calling(client, revision, name, arguments=None):
+    """The response, as it arrives."""
+    params, headers = {"name": name, "arguments": arguments or {}}, ACCEPT | {"MCP-Protocol-Version": revision}
+    if revision == NEW:
+        params, headers = params | {"_meta": META}, headers | {"Mcp-Method": "tools/call", "Mcp-Name": name}
+    else:
+        greeted = client.post("/mcp", json=message("initialize", HELLO), headers=ACCEPT)
+        headers["Mcp-Session-Id"] = greeted.headers["Mcp-Session-Id"]
+    return client.stream("POST", "/mcp", json=message("tools/call", params), headers=headers)
+
+
+def as_owner(clients):
+    return Served(None, clients.url, "owner".ljust(16, "-")).mcp()
+
+
+@pytest.fixture
+def gate():
+    yield (gate := threading.Event())
+    gate.set()
+
+
+@pytest.fixture
+def frequent_pings(monkeypatch):
+    monkeypatch.setattr("agent_reach.server.streamable.SECONDS_BETWEEN_PINGS", 0.05)
+
+
+@pytest.mark.parametrize("revision", [OLD, NEW])
+@pytest.mark.parametrize("text", ["仓库", 'data: {"method": 1}\r\n\r\n', "\u2028\x85"])
+def test_a_quick_call_is_answered_as_plain_json(serve, revision, text):
+    client = serve(Tool("get_it", handler=lambda: text))("owner")
+    for _ in range(2):  # the connection is still good
+        with calling(client, revision, "get_it") as response:
+            assert json.loads(response.read())["result"]["content"][0]["text"] == text
+            assert response.headers["content-type"] == "application/json"
+
+
+def test_a_slow_call_is_pinged_until_its_answer(serve, gate, frequent_pings):
+    with calling(serve(Tool("get_it", handler=lambda: gate.wait() and "a\nb"))("owner"), NEW, "get_it") as response:
+        lines = filter(None, response.iter_lines())
+        assert (response.headers["content-type"], next(lines), next(lines)) == ("text/event-stream", ": ping", ": ping")
+        gate.set()
+        *_, event, data = lines
+    assert (event, json.loads(data.removeprefix("data: "))["result"]["content"][0]["text"]) == (
+        "event: message",
+        "a\nb",
+    )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_official_client_hears_the_answer_to_a_slow_call(serve, mode, frequent_pings):
+    async def get_it():
+        return await asyncio.sleep(0.4, "late")
+
+    assert talk(as_owner(serve(get_it)), lambda client: use(client, "get_it"), mode=mode).content[0].text == "late"
+
+
+@pytest.mark.parametrize("seconds_between_pings", [0.05, 100])
+def test_a_write_whose_client_leaves_is_stopped_and_recorded_as_unknown(serve, monkeypatch, seconds_between_pings):
+    async def create_it():
+        await asyncio.sleep(100)
+
+    monkeypatch.setattr("agent_reach.server.streamable.SECONDS_BETWEEN_PINGS", seconds_between_pings)
+    clients = serve(create_it)
+    (client := clients("owner")).timeout = 1
+    with pytest.raises(httpx2.ReadTimeout), calling(client, NEW, "create_it"):
+        raise httpx2.ReadTimeout("a ping has come")
+    wait_until(clients.reach._state.stores.calls.for_a_person)
+    assert [record.status for record in clients.reach._state.stores.calls.for_a_person()] == ["unknown"]
+
+
+def test_a_malformed_call_gets_the_protocols_error(serve):
+    headers = ACCEPT | {"MCP-Protocol-Version": NEW, "Mcp-Method": "tools/call", "Mcp-Name": "other"}
+    client, body = serve(echo({}))("owner"), message("tools/call", {"name": "echo", "_meta": META})
+    answers = client.post("/mcp", content="{", headers=headers), client.post("/mcp", json=body, headers=headers)
+    assert [(answer.status_code, answer.json()["error"]["code"]) for answer in answers] == [
+        (400, -32700),
+        (400, -32020),
+    ]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_where_a_tracer_is_set_up_a_calls_span_lies_in_that_of_its_request(spans, serve, mode):
+    talk(as_owner(serve(echo({}))), lambda client: use(client, "echo"), mode=mode)
+    assert [span.parent is not None for span in spans() if span.name == "execute_tool echo"] == [True]
