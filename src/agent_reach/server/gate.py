@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
@@ -40,7 +41,7 @@ class Gate:
     def __init__(self, app: ASGIApp, keys: Keys, hosts: Collection[str]) -> None:
         self._app = app
         self._keys = keys
-        self._hosts = {"localhost", *(host.lower() for host in hosts)}
+        self._hosts = frozenset(["localhost", *(host.lower() for host in hosts)])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = self._refusal(Request(scope)) if scope["type"] == "http" else None
@@ -50,7 +51,7 @@ class Gate:
         path, headers = request.scope["path"], request.headers
         if path == "/health":
             return None
-        if not self._is_ours(host := headers.get("host", "").lower()):
+        if not _is_among(self._hosts, host := headers.get("host", "").lower()):
             return refused(421, "This server does not answer to that name. Start it with --allow-host NAME.")
         if "origin" in headers and headers["origin"].lower().partition("://")[2] != host:
             return refused(403, "Requests from the pages of another site are refused.")
@@ -66,13 +67,15 @@ class Gate:
             return refused(403, "The console takes the server's own token.")
         return None
 
-    def _is_ours(self, host: str) -> bool:
-        """Another site can point a name of its own at us, but cannot pose as an address."""
-        try:
-            name = urlsplit(f"//{host}").hostname or ""
-            return name in self._hosts or bool(ipaddress.ip_address(name))
-        except ValueError:
-            return False
+
+@lru_cache(maxsize=16)
+def _is_among(ours: frozenset[str], host: str) -> bool:
+    """Another site can point a name of its own at us, but cannot pose as an address."""
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name in ours or bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False
 
 
 def refused(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

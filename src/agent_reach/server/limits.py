@@ -30,7 +30,7 @@ class Limits:
 
     def __init__(self, app: ASGIApp, rate: str) -> None:
         self._app = app
-        self._rate = rate
+        self._rate, (self._most, self._seconds) = rate, parse_rate(rate)
         self._rates = defaultdict[int, Rate](Rate)
         self._open = Counter[int]()
 
@@ -55,7 +55,7 @@ class Limits:
     def _too_many(self, caller: int) -> Response | None:
         if self._open[caller] >= MAX_AT_ONCE:
             return refused(429, f"A token may have {MAX_AT_ONCE:,} requests open at once.", {"Retry-After": "1"})
-        if wait := self._rates[caller].wait(*parse_rate(self._rate), take=True):
+        if wait := self._rates[caller].wait(self._most, self._seconds, take=True):
             return refused(429, f"A token may make {self._rate} requests.", {"Retry-After": str(math.ceil(wait))})
         return None
 

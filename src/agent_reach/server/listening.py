@@ -40,7 +40,13 @@ def serve(app: ASGIApp, listener: socket.socket, loop: BackgroundLoop) -> None:
 
 async def _serve(draining: "_Draining", listener: socket.socket) -> None:
     config = uvicorn.Config(
-        draining, ws="none", log_config=None, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_CLOSE
+        draining,
+        http="h11",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=_SECONDS_TO_CLOSE,
     )
     server = uvicorn.Server(config)
     serving = asyncio.create_task(server.serve([listener]))

@@ -16,7 +16,7 @@ from sqlalchemy.dialects.sqlite import dialect
 log = logging.getLogger("agent_reach.state")
 
 SECONDS_TO_WAIT_FOR_A_WRITER = 30
-SECONDS_UNFLUSHED = 0.05
+SECONDS_UNFLUSHED = 0.2
 
 _PATIENT = {"busy_timeout": SECONDS_TO_WAIT_FOR_A_WRITER * 1000, "wal_autocheckpoint": 1000}
 # A checkpoint waits for the disk, so it is left to a patient writer for as long as may be.
