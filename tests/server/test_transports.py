@@ -93,6 +93,7 @@ def test_http_serves_both_modes_to_the_holder_of_the_token(tools):
         assert [status(), status(Origin=served.url), status(Host="gateway.test")] == [200] * 3
         assert [status(Authorization=given) for given in ("", "Bearer", "Bearer x", served.token)] == [401] * 4
         assert [status(Origin="http://other.test"), status(Origin="null"), status(Host="other.test")] == [403, 403, 421]
+        assert status(Connection="Upgrade, HTTP2-Settings", Upgrade="h2c") == 200  # as Java's client sends
         assert http.get("/health").json() == {"status": "ok"}
 
 

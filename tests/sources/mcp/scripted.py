@@ -56,7 +56,8 @@ def main(file):
             result = answer(script, message["method"], message.get("params", {}))
             error = script.get("error") if message["method"] == "tools/call" else None
             error = {"code": -32601, "message": "Unknown method"} if result is None else error
-            send(id=message["id"], **{"error": error} if error else {"result": result})
+            echoed = str(message["id"]) if "quotes_ids" in script else message["id"]
+            send(id=echoed, **{"error": error} if error else {"result": result})
     time.sleep(100 * ("stubborn" in script))
 
 

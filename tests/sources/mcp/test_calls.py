@@ -112,6 +112,10 @@ def test_a_result_that_breaks_the_specification_is_still_a_result(outcome_of, re
     assert (outcome.status, outcome.text) == ("ok", read)
 
 
+def test_it_is_so_too_from_a_server_that_sends_ids_back_as_text(outcome_of):
+    assert outcome_of(result={"content": "done"}, quotes_ids=True).text == "done"
+
+
 def test_an_error_gives_no_key_away_and_keeps_its_paths(make, monkeypatch, tmp_path):
     monkeypatch.setenv("GIVEN", "from-outside")
     monkeypatch.setenv("FOLDER", str(tmp_path))

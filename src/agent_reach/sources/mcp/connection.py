@@ -18,7 +18,7 @@ from pydantic import ValidationError
 from agent_reach.catalog.tokens import shorten
 from agent_reach.sources.mcp.entries import Entry
 from agent_reach.sources.mcp.listing import list_all
-from agent_reach.sources.mcp.mending import mending
+from agent_reach.sources.mcp.streams import watched
 from agent_reach.sources.mcp.transports import Line
 
 log = logging.getLogger("agent_reach.sources")
@@ -50,7 +50,7 @@ class Connection:
 
     async def run(self) -> str:
         """Returns, with the reason, when the connection is over."""
-        line, cause = Line(self._entry, self.hang_up), ""
+        line, cause = Line(self._entry), ""
         try:
             with self._scope:
                 async with self._client_on(line) as client, anyio.create_task_group() as group:
@@ -72,14 +72,14 @@ class Connection:
         self._scope.cancel()
 
     def _client_on(self, line: Line) -> Client:
-        return Client(
-            line.opened(),
+        client: Client = Client(
+            watched(line.opened(), lambda: client.protocol_version, self.hang_up),
             client_info=types.Implementation(name="agent-reach", version=version("agent-reach-router")),
             message_handler=self._hear,
-            middleware=[mending],
             validate_tool_results=False,  # the tool has run, so the model should hear its result whatever the shape
             cache=None,
         )
+        return client
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):

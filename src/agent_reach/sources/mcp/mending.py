@@ -11,13 +11,12 @@ from agent_reach.catalog.encoding import as_json
 log = logging.getLogger("agent_reach.sources")
 
 
-async def mending(message: Any, call_next: Any) -> Any:
-    result, revision = await call_next(message), message.context.protocol_version
-    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+def mended(method: str, revision: str, result: dict[str, Any]) -> dict[str, Any]:
+    if method == "tools/list" and isinstance(result.get("tools"), list):
         return result | {
             "tools": [tool for tool in map(_mended_tool, result["tools"]) if _lists(revision, result, tool)]
         }
-    if message.method == "tools/call" and not _fits("tools/call", revision, result):
+    if method == "tools/call" and not _fits("tools/call", revision, result):
         return _mended_result(revision, result)
     return result
 

@@ -6,11 +6,11 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, TextIO
 
 import httpx2
 from mcp.client.sse import sse_client
@@ -44,17 +44,11 @@ def noting_refusals() -> Iterator[list[httpx2.Response]]:
 class Line:
     """One connection. `said` holds the last that was heard beside the protocol, to explain a failure with."""
 
-    def __init__(self, entry: Entry, on_close: Callable[[], object]) -> None:
+    def __init__(self, entry: Entry) -> None:
         self.said: deque[str] = deque(maxlen=_LINES_KEPT)
         self._entry = entry
-        self._on_close = on_close
 
-    @asynccontextmanager
-    async def opened(self) -> AsyncIterator[Any]:
-        async with self._transport() as (reading, writing):
-            yield _Watched(reading, self._on_close), writing
-
-    def _transport(self) -> AbstractAsyncContextManager[Any]:
+    def opened(self) -> AbstractAsyncContextManager[Any]:
         if self._entry.transport == "sse":
             return sse_client(self._entry.target, dict(self._entry.headers))
         return self._process() if self._entry.transport == "stdio" else self._http()
@@ -113,28 +107,3 @@ class Line:
             ) as streams,
         ):
             yield streams
-
-
-class _Watched:
-    """A stream that says when it has ended. The SDK tells only those who have a request open."""
-
-    def __init__(self, stream: Any, on_close: Callable[[], object]) -> None:
-        self._stream = stream
-        self._on_close = on_close
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Any:
-        try:
-            return await anext(self._stream)
-        except StopAsyncIteration:
-            self._on_close()
-            raise
-
-    async def __aenter__(self) -> Self:
-        await self._stream.__aenter__()
-        return self
-
-    async def __aexit__(self, *raised: object) -> None:
-        await self._stream.__aexit__(*raised)
