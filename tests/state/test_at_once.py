@@ -6,6 +6,8 @@ import signal
 import sqlite3
 import threading
 from contextlib import closing
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
@@ -40,12 +42,12 @@ def entries_of(reach, calling):
     def note(statement):
         if statement.startswith("PRAGMA synchronous"):
             settings["synchronous"] = statement.endswith("FULL")
-        elif statement.startswith(("INSERT INTO reach_calls", "UPDATE reach_calls SET status")):
+        elif statement.strip().startswith(("INSERT INTO reach_calls", "UPDATE reach_calls SET status")):
             where = "thread" if asyncio._get_running_loop() is None else "loop"
             entries.append(f"{where}, {'synced' if settings['synchronous'] else 'unsynced'}")
 
     connection_of(reach).set_trace_callback(note)
-    assert calling().status == "ok"
+    assert calling().status in ("ok", "started")
     connection_of(reach).set_trace_callback(None)
     return entries
 
@@ -60,10 +62,67 @@ def test_only_a_short_write_with_no_conversation_on_our_own_loop_goes_without_th
     assert entries_of(reach, lambda: reach.approve(waiting.id)) == ["thread, synced"] * 2
 
 
-def test_a_high_risk_call_that_is_allowed_for_good_waits_for_the_disk_too(opened):
-    reach = opened(echo({"n": {}}, name="pay"))
+def test_a_job_and_a_high_risk_call_that_is_allowed_for_good_wait_for_the_disk_too(opened):
+    reach = opened(echo({"n": {}}, name="pay"), echo({}, name="set_later", asynchronous=True))
     reach.approve(reach.call("pay", {"n": 1}).id, always=True)
     assert entries_of(reach, lambda: reach.call("pay", {"n": 2})) == ["thread, synced"] * 2
+    assert entries_of(reach, lambda: reach.call("set_later"))[0] == "thread, synced"
+
+
+def test_it_does_no_more_work_after_thousands_of_the_same_call(opened):
+    reach, steps = opened(repeat_window=0), []
+    for copies in (1, 5000):
+        reach.call("set_it")
+        with closing(sqlite3.connect("state.db")) as other, other:
+            _, *rest = other.execute("SELECT * FROM reach_calls").fetchone()
+            rows = ([f"{copies}/{number}", *rest] for number in range(copies))
+            other.executemany(f"INSERT INTO reach_calls VALUES (?{', ?' * len(rest)})", rows)
+        connection_of(reach).set_progress_handler(partial((made := []).append, 1), 1)
+        assert entries_of(reach, lambda: reach.call("set_it")) == ["loop, unsynced"] * 2
+        steps.append(len(made))
+    assert 0 < steps[1] <= steps[0]
+
+
+@pytest.mark.parametrize("status", ["unknown", "started"])
+def test_a_twin_in_doubt_counts_though_a_later_one_succeeded(opened, status):
+    reach = opened(repeat_window=0)
+    assert [reach.call("set_it").status for _ in range(2)] == ["ok", "ok"]
+    sql("state.db", f"UPDATE reach_calls SET status = '{status}', runner = 'gone/1' WHERE rowid = 1")
+    assert reach.call("set_it").status == "refused"
+
+
+def test_checkpoints_are_made_but_never_on_the_loop(opened):
+    reach, grown_on = opened(max_events=0), set()
+    for number in range(600):
+        size = os.path.getsize("state.db")
+        entries = entries_of(reach, partial(reach.call, "set_it", {"n": number}))
+        grown_on |= {any("thread" in entry for entry in entries)} if os.path.getsize("state.db") > size else set()
+    assert grown_on == {True}
+
+
+def test_a_forked_child_does_not_write_through_its_parents_connection():
+    code = """
+        import os
+        from agent_reach import Reach, ReachConfig, Tool
+        reach, used = Reach(ReachConfig(state="state.db"), [Tool("set_it", handler=lambda: 1)]), []
+        reach._state.stores.open()
+        reach._state.stores._database._driver.sqlite.set_trace_callback(used.append)
+        if not os.fork():
+            print(reach.call("set_it").status, used, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(code) == "ok []"
+
+
+def test_where_no_thread_can_be_had_it_is_flushed_on_the_spot(opened, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    reach, flushed = opened(), []
+    monkeypatch.setattr(threading.Timer, "start", refuse)
+    monkeypatch.setattr("agent_reach.state.driver._flush", flushed.append)
+    assert (reach.call("set_it").status, len(flushed)) == ("ok", 2)
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
@@ -120,15 +179,21 @@ def test_it_outlives_a_kill_and_is_then_refused(opened):
 
 def test_while_another_process_writes_it_waits_and_reads_go_on(opened):
     reach, ended = opened(), []
-    writing = threading.Thread(target=lambda: ended.append(reach.call("set_it", {"n": 1}).status))
+    begin = reach._state.stores.calls.begin = Mock(wraps=reach._state.stores.calls.begin)
+    first, second = (
+        threading.Thread(target=lambda n=n: ended.append(reach.call("set_it", {"n": n}).status)) for n in range(2)
+    )
     with closing(sqlite3.connect("state.db", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         connection_of(reach).set_trace_callback((statements := []).append)
-        writing.start()
+        first.start()
         wait_until(lambda: "BEGIN IMMEDIATE" in statements)
+        second.start()
+        wait_until(lambda: begin.call_count == 2)
         assert (reach.call("get_it").status, ended) == ("ok", [])
-    writing.join()
-    assert (ended, sql("state.db", "SELECT status FROM reach_calls")) == (["ok"], [("ok",)])
+    first.join()
+    second.join()
+    assert (ended, sql("state.db", "SELECT status FROM reach_calls")) == (["ok"] * 2, [("ok",)] * 2)
 
 
 def test_if_it_cannot_be_recorded_it_does_not_run(opened):

@@ -23,7 +23,16 @@ from agent_reach.state.claims import ORPHANED, ORPHANED_BUT_SAFE, settle_lapsed
 from agent_reach.state.database import Database
 from agent_reach.state.events.event import Kind
 from agent_reach.state.events.journal import Journal
-from agent_reach.state.ledger_sql import BEGIN, DOUBTFUL_TWIN, FINISH, INSERT, UNSEEN_SUCCESS, move, records, twins
+from agent_reach.state.ledger_sql import (
+    BEGIN_AT_ONCE,
+    DOUBTFUL_TWIN,
+    FINISH_AT_ONCE,
+    INSERT,
+    UNSEEN_SUCCESS,
+    move,
+    records,
+    twins,
+)
 from agent_reach.state.records import Record, ending, new_row, running, written_context
 from agent_reach.state.runs import Runs
 from agent_reach.state.tables import calls
@@ -92,15 +101,14 @@ class Calls:
             return None
         row = new_row(call) | running(call, claim := database.new_claim())
         with database.errands.on_failure(partial(self._withdraw, call, claim)):
-            return row["id"] if database.write_at_once(BEGIN, row) else None
+            return row["id"] if database.write_at_once(BEGIN_AT_ONCE, row) else None
 
     def finish_at_once(self, call_id: str, outcome: Outcome) -> bool:
         """As `finish`, for a short success that need not be synced. False if it takes `finish`."""
         if not self._database.is_at_hand or outcome.status is not Status.OK or outcome.result_id is not None:
             return False
         with suppress(StateError):
-            row = ending(outcome) | {"call_id": call_id, "origin": Status.STARTED}
-            return self._database.write_at_once(FINISH, row)
+            return self._database.write_at_once(FINISH_AT_ONCE, ending(outcome) | {"id": call_id})
         return False
 
     def first_try(self, call_id: str, call: Call) -> str:

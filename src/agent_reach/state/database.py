@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from sqlalchemy import Connection, UpdateBase, inspect
+from sqlalchemy import Connection, inspect
 
 from agent_reach.errors import NewerStateError
 from agent_reach.state.errands import Errand, Errands
@@ -36,7 +36,7 @@ class Database(ABC):
         """Whether `write_at_once` is worth a try."""
         return False
 
-    def write_at_once(self, statement: UpdateBase, values: Mapping[str, Any]) -> bool:
+    def write_at_once(self, statement: str, values: Mapping[str, Any]) -> bool:
         """One statement as its own transaction, unless that would mean waiting for another. True if it wrote a row.
 
         It outlives the process from then on, and is flushed to the disk a moment later.

@@ -23,12 +23,29 @@ DOUBTFUL_TWIN = (
     .filter_by(user_id=bindparam("user_id"), conversation=bindparam("conversation"), digest=bindparam("digest"))
     .limit(1)
 )
-_BEGUN = (
-    *("id", "user_id", "conversation", "context", "tool", "fingerprint", "digest", "arguments", "created_at"),
-    *("status", "runner", "text", "repeatable"),
-)
-BEGIN = INSERT.from_select(_BEGUN, select(*map(bindparam, _BEGUN)).where(~DOUBTFUL_TWIN.exists()))
-FINISH = _MOVE.values({name: bindparam(name) for name in ("status", "text", "value", "ended_at")})
+
+# For SQLite, on the event loop. However many twins have gone before, only the open calls and the latest twin are read:
+# the + keeps it from going through them all by their index.
+BEGIN_AT_ONCE = """
+    INSERT INTO reach_calls (
+        id, user_id, conversation, context, tool, fingerprint, digest, arguments, created_at,
+        status, runner, text, repeatable
+    )
+    SELECT
+        :id, :user_id, :conversation, :context, :tool, :fingerprint, :digest, :arguments, :created_at,
+        :status, :runner, :text, :repeatable
+    WHERE NOT EXISTS (
+        SELECT 1 FROM reach_calls WHERE status IN ('started', 'unknown')
+        AND +user_id = :user_id AND conversation = :conversation AND digest = :digest
+    ) AND coalesce((
+        SELECT status = 'ok' FROM reach_calls
+        WHERE user_id = :user_id AND conversation = :conversation AND digest = :digest ORDER BY rowid DESC LIMIT 1
+    ), 1)
+"""
+FINISH_AT_ONCE = """
+    UPDATE reach_calls SET status = :status, text = :text, value = :value, ended_at = :ended_at
+    WHERE id = :id AND status = 'started'
+"""
 
 
 def twins(call: Call) -> ColumnElement[bool]:

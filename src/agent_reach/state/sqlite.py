@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import URL, Connection, Engine, StaticPool, UpdateBase, create_engine
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine
 from sqlalchemy.exc import DBAPIError
 
 from agent_reach.background import on_own_loop
@@ -50,7 +50,7 @@ class Sqlite(Database):
         """An application's own loop is never held, however briefly."""
         return self._driver is not None and self._pid == os.getpid() and on_own_loop()
 
-    def write_at_once(self, statement: UpdateBase, values: Mapping[str, Any]) -> bool:
+    def write_at_once(self, statement: str, values: Mapping[str, Any]) -> bool:
         size = sum(len(value) for value in values.values() if isinstance(value, str))
         if size > _MOST_CHARACTERS_AT_ONCE or not self._lock.acquire(blocking=False):
             return False
