@@ -8,8 +8,9 @@ import httpx2
 import pytest
 
 from agent_reach import Tool
-from tests.gateways import MODES, Served, talk, use
+from tests.gateways import MODES, Served, serving, talk, use
 from tests.helpers import echo, wait_until
+from tests.mcp_servers import Scripted, config
 
 OLD, NEW = "2025-06-18", "2026-07-28"
 ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
@@ -21,11 +22,14 @@ def message(method, params):
     return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
 
 
-def calling(client, revision, name, arguments=None):
+def calling(client, revision, name, meta=()):
     """The response, as it arrives."""
-    params, headers = {"name": name, "arguments": arguments or {}}, ACCEPT | {"MCP-Protocol-Version": revision}
+    params, headers = {"name": name, "arguments": {}, "_meta": dict(meta)}, ACCEPT | {"MCP-Protocol-Version": revision}
     if revision == NEW:
-        params, headers = params | {"_meta": META}, headers | {"Mcp-Method": "tools/call", "Mcp-Name": name}
+        params, headers = (
+            params | {"_meta": META | dict(meta)},
+            headers | {"Mcp-Method": "tools/call", "Mcp-Name": name},
+        )
     else:
         greeted = client.post("/mcp", json=message("initialize", HELLO), headers=ACCEPT)
         headers["Mcp-Session-Id"] = greeted.headers["Mcp-Session-Id"]
@@ -80,13 +84,18 @@ def test_the_official_client_hears_the_answer_to_a_slow_call(serve, mode, freque
 @pytest.mark.parametrize("seconds_between_pings", [0.05, 100])
 def test_a_write_whose_client_leaves_is_stopped_and_recorded_as_unknown(serve, monkeypatch, seconds_between_pings):
     async def create_it():
+        begun.set()
         await asyncio.sleep(100)
 
+    async def leave_once_it_has_begun(client):
+        call = asyncio.create_task(use(client, "create_it"))
+        await asyncio.to_thread(wait_until, begun.is_set)
+        await asyncio.sleep(0.3)
+        call.cancel()  # in the revision of 2026, this hangs up
+
     monkeypatch.setattr("agent_reach.server.streamable.SECONDS_BETWEEN_PINGS", seconds_between_pings)
-    clients = serve(create_it)
-    (client := clients("owner")).timeout = 1
-    with pytest.raises(httpx2.ReadTimeout), calling(client, NEW, "create_it"):
-        raise httpx2.ReadTimeout("a ping has come")
+    clients, begun = serve(create_it), threading.Event()
+    talk(as_owner(clients), leave_once_it_has_begun)
     wait_until(clients.reach._state.stores.calls.for_a_person)
     assert [record.status for record in clients.reach._state.stores.calls.for_a_person()] == ["unknown"]
 
@@ -105,3 +114,13 @@ def test_a_malformed_call_gets_the_protocols_error(serve):
 def test_where_a_tracer_is_set_up_a_calls_span_lies_in_that_of_its_request(spans, serve, mode):
     talk(as_owner(serve(echo({}))), lambda client: use(client, "echo"), mode=mode)
     assert [span.parent is not None for span in spans() if span.name == "execute_tool echo"] == [True]
+
+
+def test_with_no_tracer_a_clients_trace_still_reaches_the_server_behind():
+    behind, trace = Scripted(), {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
+    with serving("--tools", config(s=behind)) as served, httpx2.Client(base_url=served.url, timeout=60) as client:
+        client.headers["Authorization"] = f"Bearer {served.token}"
+        for revision in (OLD, NEW):
+            with calling(client, revision, "s__a", trace) as response:
+                response.read()
+    assert behind.events("meta") == [trace] * 2

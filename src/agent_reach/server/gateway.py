@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.outcome import Outcome, Status
@@ -42,9 +44,17 @@ def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any
         on_list_tools=gateway.list_tools,
         on_call_tool=gateway.call_tool,
     )
-    if not is_traced():  # the SDK's tracing takes time even with nobody to hear
-        server.middleware[:] = [each for each in server.middleware if type(each).__name__ != "OpenTelemetryMiddleware"]
+    server.middleware[:] = [
+        partial(_trace_if_heard, each) if type(each).__name__ == "OpenTelemetryMiddleware" else each
+        for each in server.middleware
+    ]
     return server
+
+
+async def _trace_if_heard(tracing: ServerMiddleware[Any], request: Request, call_next: CallNext) -> HandlerResult:
+    """The SDK's tracing takes time even with no tracer here, and no trace of the client's to pass on."""
+    is_heard = is_traced() or not {"traceparent", "baggage"}.isdisjoint(request.meta or ())
+    return await (tracing(request, call_next) if is_heard else call_next(request))
 
 
 class _Gateway:

@@ -15,8 +15,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 SECONDS_BETWEEN_PINGS = 15.0
 
-_SECONDS_OF_A_QUICK_CALL = 0.1
-_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_SECONDS_UNATTENDED = 0.1
+_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
 
 
 class Streamable:
@@ -62,10 +66,10 @@ class _StreamIfSlow:
         self._receive, self._send = receive, send
         self._call = anyio.CancelScope()
         self._attending: asyncio.Task[None] | None = None
+        self._alarm = asyncio.get_running_loop().call_later(_SECONDS_UNATTENDED, self._start_attending)
         self._is_stream = False
 
     async def serve(self, app: ASGIApp, scope: Scope) -> None:
-        self._alarm = asyncio.get_running_loop().call_later(_SECONDS_OF_A_QUICK_CALL, self._start_attending)
         try:
             with self._call:
                 await app(scope, self._receive, self._answer)

@@ -51,12 +51,12 @@ def main(file):
     for line in sys.stdin:
         message, script = json.loads(line), json.loads(Path(file).read_text())
         if message["method"] == "tools/call":
-            note(file, called=message["params"]["name"])
+            note(file, called=message["params"]["name"], meta=message["params"].get("_meta"))
         if "id" in message:
             result = answer(script, message["method"], message.get("params", {}))
             error = script.get("error") if message["method"] == "tools/call" else None
             error = {"code": -32601, "message": "Unknown method"} if result is None else error
-            echoed = str(message["id"]) if "quotes_ids" in script else message["id"]
+            echoed = f"{message['id']:03}" if "quotes_ids" in script else message["id"]
             send(id=echoed, **{"error": error} if error else {"result": result})
     time.sleep(100 * ("stubborn" in script))
 

@@ -8,22 +8,25 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from mcp import types
+from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 
 from agent_reach.sources.mcp.mending import mended
+
+_Methods = dict[types.RequestId, str]  # of the open requests
 
 
 @asynccontextmanager
 async def watched(
     transport: AbstractAsyncContextManager[Any], revision: Callable[[], str], on_close: Callable[[], object]
 ) -> AsyncIterator[Any]:
-    methods: dict[str, str] = {}  # of the open requests, by id; a server may send the id 7 back as "7"
+    methods: _Methods = {}
     async with transport as (reading, writing):
         yield _Reading(reading, methods, revision, on_close), _Writing(writing, methods)
 
 
 class _Stream:
-    def __init__(self, stream: Any, methods: dict[str, str]) -> None:
+    def __init__(self, stream: Any, methods: _Methods) -> None:
         self._stream = stream
         self._methods = methods
 
@@ -39,15 +42,15 @@ class _Writing(_Stream):
     async def send(self, item: SessionMessage) -> None:
         match item.message:
             case types.JSONRPCRequest(id=request, method="tools/list" | "tools/call" as method):
-                self._methods[str(request)] = method
+                self._methods[coerce_request_id(request)] = method
             case types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": request}):
-                self._methods.pop(str(request), None)
+                self._methods.pop(coerce_request_id(request), None)
         await self._stream.send(item)
 
 
 class _Reading(_Stream):
     def __init__(
-        self, stream: Any, methods: dict[str, str], revision: Callable[[], str], on_close: Callable[[], object]
+        self, stream: Any, methods: _Methods, revision: Callable[[], str], on_close: Callable[[], object]
     ) -> None:
         super().__init__(stream, methods)
         self._revision = revision
@@ -62,9 +65,9 @@ class _Reading(_Stream):
         except StopAsyncIteration:
             self._on_close()  # the SDK tells only those who have a request open
             raise
-        match item:
-            case SessionMessage(message=types.JSONRPCResponse() | types.JSONRPCError() as answer):
-                method = self._methods.pop(str(answer.id), None)
-                if method and isinstance(answer, types.JSONRPCResponse):
-                    answer.result = mended(method, self._revision(), answer.result)
+        answer = item.message if isinstance(item, SessionMessage) else None
+        if isinstance(answer, types.JSONRPCResponse | types.JSONRPCError) and answer.id is not None:
+            method = self._methods.pop(coerce_request_id(answer.id), None)
+            if method and isinstance(answer, types.JSONRPCResponse):
+                answer.result = mended(method, self._revision(), answer.result)
         return item
