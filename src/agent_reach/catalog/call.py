@@ -42,6 +42,11 @@ class Call:
         # A job may hand its context on to an ordinary tool, which is no job.
         return self.caller.context._job if self.tool.asynchronous else None
 
+    @property
+    def is_weighty(self) -> bool:
+        """A person has allowed it, or someone will ask after it, so each of its records waits for the disk."""
+        return self.tool.risk == "high" or self.tool.asynchronous
+
     def with_context(self, **changes: Any) -> "Call":
         caller = Caller(_changed(self.caller.context, changes), self.caller.owner)
         return _changed(self, {"caller": caller})

@@ -92,12 +92,10 @@ class Calls:
     def begin_at_once(self, call: Call) -> str | None:
         """As `begin`, with no wait for the disk or for another writer. None if it takes `begin`.
 
-        A claim must be on the disk first if its risk is high, or if a job or a conversation may go on from it after
-        a power cut.
+        A conversation may go on after a power cut, so its claims must be on the disk first.
         """
         database = self._database
-        needs_the_disk = call.tool.risk == "high" or call.tool.asynchronous or call.caller.owner.conversation
-        if needs_the_disk or not database.is_at_hand or self._is_time_to_prune:
+        if call.is_weighty or call.caller.owner.conversation or not database.is_at_hand or self._is_time_to_prune:
             return None
         row = new_row(call) | running(call, claim := database.new_claim())
         with database.errands.on_failure(partial(self._withdraw, call, claim)):
