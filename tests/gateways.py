@@ -17,6 +17,7 @@ from tests.helpers import wait_until
 
 REACH = [sys.executable, "-m", "agent_reach"]
 MODES = ["legacy", "auto"]
+HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
 
 
 def talk(server, conversation, **options):

@@ -8,13 +8,12 @@ import httpx2
 import pytest
 
 from agent_reach import Tool
-from tests.gateways import MODES, Served, serving, talk, use
+from tests.gateways import HELLO, MODES, Served, serving, talk, use
 from tests.helpers import echo, wait_until
 from tests.mcp_servers import Scripted, config
 
-OLD, NEW = "2025-06-18", "2026-07-28"
+OLD, NEW = HELLO["protocolVersion"], "2026-07-28"
 ACCEPT = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
-HELLO = {"protocolVersion": OLD, "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
 META = {"io.modelcontextprotocol/protocolVersion": NEW, "io.modelcontextprotocol/clientCapabilities": {}}
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from agent_reach import Reach, ReachConfig
 from agent_reach.catalog.portable import wire_name
-from tests.gateways import MODES, REACH, answering, on_stdio, serving, talk, use
+from tests.gateways import HELLO, MODES, REACH, answering, on_stdio, serving, talk, use
 from tests.helpers import run_reach, wait_until, write
 from tests.mcp_servers import Scripted, config, is_running
 
@@ -29,7 +29,6 @@ TOOLS = """
         open("begun", "w").close(); time.sleep(1)
         return "finished"
 """
-HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "c", "version": "1"}}
 
 
 @pytest.fixture
