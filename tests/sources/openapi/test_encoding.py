@@ -10,6 +10,10 @@ from tests.sources.openapi.writing import TEXT, body, fields, one, parameter, re
 VALUES = ("blue", ["blue", "black"], {"R": 100, "G": 200})
 
 
+def parts_of(seen):
+    return message_from_bytes(f"Content-Type: {seen.headers['content-type']}\n\n".encode() + seen.body).get_payload()
+
+
 @pytest.mark.parametrize(
     ("place", "style", "explode", "written"),
     [
@@ -104,14 +108,45 @@ def test_each_part_has_its_type(load, api):
     schema = fields(file={"type": "string", "format": "binary"}, meta={}, tags={})
     form = body(schema, "multipart/form-data", encoding={"file": {"contentType": "text/csv"}})
     load(one("post", requestBody=form)).call("op", {"file": "a,b", "meta": {"k": 1}, "tags": ["x", 2]})
-    (seen,) = api.seen
-    parts = message_from_bytes(f"Content-Type: {seen.headers['content-type']}\n\n".encode() + seen.body).get_payload()
-    assert [(part.get_filename(), part["content-type"], part.get_payload()) for part in parts] == [
+    assert [(part.get_filename(), part["content-type"], part.get_payload()) for part in parts_of(api.seen[0])] == [
         ("file", "text/csv", "a,b"),
         (None, "application/json", '{"k":1}'),
         (None, None, "x"),
         (None, None, "2"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("version", "rule", "value", "written"),
+    [
+        ("3.1.0", {"explode": False}, ["a", "b"], ["c=a,b"]),
+        ("3.1.0", {"explode": False}, {"R": 1, "G": 2}, ["c=R,1,G,2"]),
+        ("3.1.0", {"style": "form"}, ["a", "b"], ["c=a", "c=b"]),
+        ("3.1.0", {"style": "form", "contentType": "application/json"}, {"R": 1, "G": 2}, ["R=1", "G=2"]),
+        ("3.1.0", {"style": "spaceDelimited"}, ["a", "b"], ["c=a b"]),
+        ("3.1.0", {"style": "pipeDelimited"}, ["a", "b"], ["c=a|b"]),
+        ("3.1.0", {"style": "deepObject"}, {"R": 1, "G": {"x": 2}}, ["c[R]=1", "c[G][x]=2"]),
+        ("3.1.0", {"style": "form"}, "茶 &+%41/", ["c=茶 &+%41/"]),
+        ("3.1.0", {"allowReserved": True}, "茶 &+%41/", ["c=茶 &+%41/"]),
+        ("3.1.0", {"style": "form"}, {'a"\r\nX: y': 1}, ["a%22%0D%0AX: y=1"]),
+        ("3.0.3", {"style": "deepObject"}, {"R": 1}, ['c={"R":1}']),
+        ("3.0.3", {"style": "simple"}, ["a", "b"], ["c=a", "c=b"]),
+    ],
+)
+def test_multipart_takes_styles_from_3_1_on(load, api, version, rule, value, written):
+    form = body(fields(c={}), "multipart/form-data", encoding={"c": rule})
+    load(one("post", requestBody=form), version=version).call("op", {"c": value})
+    names = [part.get_param("name", header="content-disposition") for part in parts_of(api.seen[0])]
+    texts = [part.get_payload(decode=True).decode() for part in parts_of(api.seen[0])]
+    assert list(map("{}={}".format, names, texts)) == written
+
+
+def test_files_stay_files_in_any_style(load, api):
+    schema = fields(files={"type": "array", "items": {"type": "string", "format": "binary"}})
+    form = body(schema, "multipart/form-data", encoding={"files": {"explode": False}})
+    load(one("post", requestBody=form)).call("op", {"files": ["a", "b"]})
+    sent = [(part.get_filename(), part.get_payload()) for part in parts_of(api.seen[0])]
+    assert sent == [("files", "a"), ("files", "b")]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Writes a request's body as JSON, a form, multipart or text."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
+from urllib.parse import unquote
 
 import httpx2
 
@@ -12,6 +13,7 @@ from agent_reach.sources.openapi.media import FORM, JSON, MULTIPART, essence, is
 from agent_reach.sources.openapi.styles import Pair, Parameter, as_text, joined_pairs, json_text
 
 _BYTES = "application/octet-stream"
+_OF_STYLE = {"style", "explode", "allowReserved"}
 _Part = tuple[str, tuple[str | None, bytes, str | None]]
 
 
@@ -25,10 +27,11 @@ class Body:
     files: frozenset[str]
 
     @classmethod
-    def declared(cls, media_type: str, node: Node, files: frozenset[str]) -> Self:
+    def declared(cls, media_type: str, node: Node, files: frozenset[str], *, is_3_0: bool) -> Self:
+        takes_styles = essence(media_type) == FORM or (essence(media_type) == MULTIPART and not is_3_0)
         encoding = field(node, "encoding", dict)
         rules = {str(name): field(encoding, name, dict) for name in encoding}
-        styled = {name: rule for name, rule in rules.items() if rule.keys() & {"style", "explode", "allowReserved"}}
+        styled = {name: rule for name, rule in rules.items() if takes_styles and rule.keys() & _OF_STYLE}
         return cls(
             media_type,
             {name: Parameter.declared(name, "query", rule) for name, rule in styled.items()},
@@ -55,7 +58,14 @@ class Body:
         as_json = isinstance(value, dict) or is_json(self.part_types.get(name))
         return (self.styles.get(name) or Parameter(name, "query", "form", explode=True, as_json=as_json)).pairs(value)
 
-    def _parts(self, name: str, value: Any) -> Iterator[_Part]:
+    def _parts(self, name: str, value: Any) -> Iterable[_Part]:
+        """A style names and joins as in a query, but escapes nothing. A file stays a file."""
+        if name not in self.styles or name in self.files:
+            return self._typed_parts(name, value)
+        pairs = replace(self.styles[name], keeps_reserved=False).pairs(value)
+        return [(unquote(key), (None, unquote(text).encode(), None)) for key, text in pairs]
+
+    def _typed_parts(self, name: str, value: Any) -> Iterator[_Part]:
         declared = "" if "*" in self.part_types.get(name, "") else self.part_types.get(name, "")
         for item in value if isinstance(value, list) and not is_json(declared) else [value]:
             if item is None:

@@ -96,7 +96,7 @@ class InputReader:
             schema = _as_text(schema, media_type)
         fields = fields_of(schema, self._schemas)
         files = self._files_in(schema) if essence(media_type) == MULTIPART else frozenset()
-        body = Body.declared(media_type, media, files)
+        body = Body.declared(media_type, media, files, is_3_0=self._document.is_3_0)
         if fields is None or fields.properties.keys() & arguments.properties.keys():
             name = "body" if "body" not in arguments.properties else _unused("request_body", [*arguments.properties])
             arguments.properties[name] = _described(schema, prose(node, "description"))
