@@ -1,4 +1,4 @@
-"""What `/mcp` puts on the wire: plain JSON for a quick call, and a stream for a slow one."""
+"""What `/mcp` puts on the wire: plain JSON wherever that will do."""
 
 import asyncio
 import json
@@ -60,16 +60,19 @@ def test_a_quick_call_is_answered_as_plain_json(serve, revision, text):
             assert response.headers["content-type"] == "application/json"
 
 
+def test_the_headers_come_while_the_tool_runs(serve, gate):
+    with calling(serve(Tool("get_it", handler=lambda: gate.wait() and "late"))("owner"), NEW, "get_it") as response:
+        gate.set()
+        assert (response.status_code, response.headers["content-type"]) == (200, "application/json")
+        assert json.loads(response.read())["result"]["content"][0]["text"] == "late"
+
+
 def test_a_slow_call_is_pinged_until_its_answer(serve, gate, frequent_pings):
     with calling(serve(Tool("get_it", handler=lambda: gate.wait() and "a\nb"))("owner"), NEW, "get_it") as response:
-        lines = filter(None, response.iter_lines())
-        assert (response.headers["content-type"], next(lines), next(lines)) == ("text/event-stream", ": ping", ": ping")
+        lines = response.iter_lines()
+        assert (next(lines), next(lines)) == ("", "")
         gate.set()
-        *_, event, data = lines
-    assert (event, json.loads(data.removeprefix("data: "))["result"]["content"][0]["text"]) == (
-        "event: message",
-        "a\nb",
-    )
+        assert json.loads("\n".join(lines))["result"]["content"][0]["text"] == "a\nb"
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -1,4 +1,4 @@
-"""MCP over HTTP. The SDK speaks the protocol; this spares a quick call the cost of a stream."""
+"""MCP over HTTP. The SDK speaks the protocol; this spares a call the cost of a stream."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -15,9 +15,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 SECONDS_BETWEEN_PINGS = 15.0
 
-_SECONDS_UNATTENDED = 0.1
-_STREAM = [
-    (b"content-type", b"text/event-stream"),
+_SECONDS_TO_GET_UNDER_WAY = 0.0005
+_UNBUFFERED_JSON = [
+    (b"content-type", b"application/json"),
     (b"cache-control", b"no-cache, no-transform"),
     (b"x-accel-buffering", b"no"),
 ]
@@ -45,7 +45,7 @@ class Streamable:
         if scope["method"] != "POST":
             await self._streaming.handle_request(scope, receive, send)
         elif _is_a_call_with_no_session(Headers(scope=scope)):
-            await _StreamIfSlow(receive, send).serve(self._plain.handle_request, scope)
+            await _HeadersFirst(receive, send).serve(self._plain.handle_request, scope)
         else:
             await self._streaming.handle_request(scope, receive, _PlainIfQuick(send))
 
@@ -59,47 +59,40 @@ def _is_a_call_with_no_session(headers: Headers) -> bool:
     )
 
 
-class _StreamIfSlow:
-    """A slow call is cancelled when its client leaves, and pinged so that no proxy hangs up on it."""
+class _HeadersFirst:
+    """Sends the headers while the tool runs, so that the client has read them by the time of the answer.
+
+    The SDK refuses a malformed request before it waits for anything, so that keeps its status. A call is cancelled
+    when its client leaves, and pinged so that no proxy hangs up on it: JSON may begin with blank lines.
+    """
 
     def __init__(self, receive: Receive, send: Send) -> None:
         self._receive, self._send = receive, send
         self._call = anyio.CancelScope()
-        self._attending: asyncio.Task[None] | None = None
-        self._alarm = asyncio.get_running_loop().call_later(_SECONDS_UNATTENDED, self._start_attending)
-        self._is_stream = False
+        self._attending = asyncio.create_task(self._attend())
+        self._has_begun = False
 
     async def serve(self, app: ASGIApp, scope: Scope) -> None:
         try:
             with self._call:
                 await app(scope, self._receive, self._answer)
         finally:
-            self._stop_attending()
-
-    async def _answer(self, message: Message) -> None:
-        self._stop_attending()
-        if not self._is_stream:
-            await self._send(message)
-        elif message["type"] == "http.response.body":
-            await self._send({**message, "body": b"event: message\r\ndata: %b\r\n\r\n" % message["body"]})
-
-    def _start_attending(self) -> None:
-        self._attending = asyncio.create_task(self._attend())
-
-    def _stop_attending(self) -> None:
-        self._alarm.cancel()
-        if self._attending is not None:
             self._attending.cancel()
 
+    async def _answer(self, message: Message) -> None:
+        self._attending.cancel()
+        if not self._has_begun or message["type"] == "http.response.body":
+            await self._send(message)
+
     async def _attend(self) -> None:
+        await asyncio.sleep(_SECONDS_TO_GET_UNDER_WAY)
+        await self._send({"type": "http.response.start", "status": 200, "headers": _UNBUFFERED_JSON})
+        self._has_begun = True
         while True:
             with anyio.move_on_after(SECONDS_BETWEEN_PINGS):
                 await self._receive()  # the body has been read, so this can only say that the client has left
                 return self._call.cancel()
-            if not self._is_stream:
-                await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
-                self._is_stream = True
-            await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
+            await self._send({"type": "http.response.body", "body": b"\n", "more_body": True})
 
 
 class _PlainIfQuick:
