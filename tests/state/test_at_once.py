@@ -52,6 +52,11 @@ def entries_of(reach, calling):
     return entries
 
 
+def test_a_result_that_is_summarised_is_not_encoded_on_the_loop(opened):
+    reach = opened(Tool("set_all", handler=lambda: ["a"], summarize=len))
+    assert entries_of(reach, lambda: reach.call("set_all")) == ["loop, unsynced", "thread, unsynced"]
+
+
 def test_only_a_short_write_with_no_conversation_on_our_own_loop_goes_without_the_disk(opened):
     reach, patient = opened(echo({}, name="pay")), ["thread, synced", "thread, unsynced"]
     waiting = reach.call("pay")

@@ -35,7 +35,8 @@ class Recorder:
         finally:
             # If a power cut loses this, the claim still stands and reads as unknown. That is safe, and for a call
             # that nobody approved or will ask after it is not worth a second wait for the disk.
-            if call.is_weighty or not self._state.stores.calls.finish_at_once(call_id, outcome):
+            is_slight = not (call.is_weighty or call.tool.summarize)  # a summary may stand for a value of any size
+            if not (is_slight and self._state.stores.calls.finish_at_once(call_id, outcome)):
                 await self.finish(call_id, outcome, synced=call.is_weighty)
         if late is not None and outcome.status is Status.UNKNOWN:
             late.add_done_callback(partial(self._record_late, call_id, call, self._state.closings))
