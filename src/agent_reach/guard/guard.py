@@ -111,6 +111,8 @@ async def _fitted_to_code(tool: Tool, arguments: dict[str, Any], caller: Caller)
     """The function's own types know what a schema cannot say, such as which dates exist."""
     if tool.handler is None:
         raise Stop(Status.FAILED, f"{tool.name} has no code to run: it is only a definition, with no handler.")
+    if tool.handler.is_foreign:
+        return arguments
     try:
         if not tool.handler.loaded:
             await asyncio.wait_for(in_daemon_thread(tool.handler.load), SECONDS_TO_IMPORT)

@@ -42,8 +42,8 @@ def mcp_server(reach: Reach, grant_of: Callable[[Request], Grant]) -> Server[Any
         instructions=_INSTRUCTIONS,
         get_tool_input_schema=lambda _: None,  # or the SDK would list the tools before each call over HTTP
         on_list_tools=gateway.list_tools,
-        on_call_tool=gateway.call_tool,
     )
+    server.add_request_handler("tools/call", types.CallToolRequestParams, gateway.call_tool)
     server.middleware[:] = [
         partial(_trace_if_heard, each) if type(each).__name__ == "OpenTelemetryMiddleware" else each
         for each in server.middleware
@@ -67,9 +67,7 @@ class _Gateway:
             await self._reach._servers.await_all()
         return types.ListToolsResult(tools=await asyncio.to_thread(self._listed, self._grant_of(request).context))
 
-    async def call_tool(
-        self, request: Request, params: types.CallToolRequestParams
-    ) -> types.CallToolResult | types.InputRequiredResult:
+    async def call_tool(self, request: Request, params: types.CallToolRequestParams) -> HandlerResult:
         reach, grant = self._reach, self._grant_of(request)
         if params.request_state is not None:
             return self._result(await elicitation.answered(reach, grant, params))
@@ -82,7 +80,7 @@ class _Gateway:
         asked = await elicitation.ask(reach, grant, request, outcome)
         return self._result(asked) if isinstance(asked, Outcome) else asked
 
-    def _result(self, outcome: Outcome) -> types.CallToolResult:
+    def _result(self, outcome: Outcome) -> dict[str, Any]:
         return as_result(outcome, self._reach.tools.get(outcome.name), self._reach._servers.absent)
 
     def _listed(self, context: Context) -> list[types.Tool]:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mcp import types
-
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import BUILT_IN_NAMES
@@ -19,8 +17,8 @@ _ABSENT = "Not searched, because they are not running: {servers}. If one was nee
 _ASK_LATER = 'Once the user says that it is decided, call get_task(task_id="{id}") for the result.'
 
 
-def as_result(outcome: Outcome, tool: Tool | None, absent: Sequence[str]) -> types.CallToolResult:
-    """`absent` names the servers that are not up."""
+def as_result(outcome: Outcome, tool: Tool | None, absent: Sequence[str]) -> dict[str, Any]:
+    """`absent` names the servers that are not up. It is plain data, since the SDK checks whatever it sends."""
     if isinstance(outcome.value, Route):
         missing = [_text(_ABSENT.format(servers=", ".join(absent)))] if absent else []
         body: dict[str, Any] = {"content": [_text(_found(outcome.value) or outcome.text), *missing]}
@@ -33,7 +31,7 @@ def as_result(outcome: Outcome, tool: Tool | None, absent: Sequence[str]) -> typ
     outcome = outcome.value if isinstance(outcome.value, Outcome) else outcome  # get_task speaks for its task
     ending = {"status": outcome.status.value} | ({"id": outcome.id} if outcome.id else {})
     is_error = outcome.status not in (Status.OK, Status.STARTED)
-    return types.CallToolResult.model_validate(body | {"isError": is_error, "_meta": {"agent-reach/outcome": ending}})
+    return body | {"resultType": "complete", "isError": is_error, "_meta": {"agent-reach/outcome": ending}}
 
 
 def _passed_through(outcome: Outcome) -> dict[str, Any]:

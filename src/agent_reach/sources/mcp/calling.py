@@ -7,11 +7,14 @@ from typing import Any
 import httpx2
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
 
 from agent_reach.catalog.foreign import Fault, Result
 from agent_reach.catalog.retry_after import seconds_asked
 from agent_reach.catalog.tokens import shorten
+from agent_reach.sources.mcp.mending import mended_result
 from agent_reach.sources.mcp.results import read_result
+from agent_reach.sources.mcp.streams import noting_results
 from agent_reach.sources.mcp.transports import noting_refusals
 
 _NO_CONNECTION = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
@@ -23,9 +26,14 @@ class Unsent(Exception):
 
 async def call(client: Client, tool: str, arguments: dict[str, Any], name: str, masked: Callable[[str], str]) -> Result:
     """`tool` is the server's name for what the model knows as `name`. Raises `Fault` or `Unsent`."""
-    with noting_refusals() as refusals:
+    revision = client.protocol_version  # the client may be closed by the time of the answer
+    with noting_refusals() as refusals, noting_results() as results:
         try:
             result = await client.call_tool(tool, arguments)
+        except ValidationError:
+            if not results:
+                raise
+            result = types.CallToolResult.model_validate(mended_result(revision, results[-1]))
         except MCPError as error:
             if _was_never_sent(error):
                 raise Unsent from None

@@ -11,14 +11,10 @@ from agent_reach.catalog.encoding import as_json
 log = logging.getLogger("agent_reach.sources")
 
 
-def mended(method: str, revision: str, result: dict[str, Any]) -> dict[str, Any]:
-    if method == "tools/list" and isinstance(result.get("tools"), list):
-        return result | {
-            "tools": [tool for tool in map(_mended_tool, result["tools"]) if _lists(revision, result, tool)]
-        }
-    if method == "tools/call" and not _fits("tools/call", revision, result):
-        return _mended_result(revision, result)
-    return result
+def mended_page(revision: str, page: dict[str, Any]) -> dict[str, Any]:
+    if not isinstance(page.get("tools"), list):
+        return page
+    return page | {"tools": [tool for tool in map(_mended_tool, page["tools"]) if _lists(revision, page, tool)]}
 
 
 def _mended_tool(tool: Any) -> Any:
@@ -34,7 +30,7 @@ def _lists(revision: str, page: dict[str, Any], tool: Any) -> bool:
     return fits
 
 
-def _mended_result(revision: str, result: dict[str, Any]) -> dict[str, Any]:
+def mended_result(revision: str, result: dict[str, Any]) -> dict[str, Any]:
     """The tool has run, so whatever it said is kept, as text if need be."""
     bare = {"resultType": "complete", "isError": bool(result.get("isError")), "content": []}
     content, structured = result.get("content") or [], result.get("structuredContent")

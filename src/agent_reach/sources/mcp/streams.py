@@ -1,34 +1,48 @@
-"""Stands between the SDK's session and its transport, to mend answers and to see the line close.
+"""Stands between the SDK's session and its transport, to see answers as they came, and the line close.
 
-The SDK's own middleware could mend them, but sets up tracing three times over for every call that it sees.
+The SDK's own middleware could show them, but sets up tracing three times over for every call that it sees.
 """
 
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 from mcp import types
 from mcp.shared.dispatcher import coerce_request_id
 from mcp.shared.message import SessionMessage
 
-from agent_reach.sources.mcp.mending import mended
+from agent_reach.sources.mcp.mending import mended_page
 
-_Methods = dict[types.RequestId, str]  # of the open requests
+Results = list[dict[str, Any]]
+_Open = dict[types.RequestId, Results | None]  # where each call's result is noted. None for a page of tools
+
+_results: ContextVar[Results] = ContextVar("results")
+
+
+@contextmanager
+def noting_results() -> Iterator[Results]:
+    """Those of the calls that are made within, even if the SDK then refuses them."""
+    token = _results.set(results := Results())
+    try:
+        yield results
+    finally:
+        _results.reset(token)
 
 
 @asynccontextmanager
 async def watched(
     transport: AbstractAsyncContextManager[Any], revision: Callable[[], str], on_close: Callable[[], object]
 ) -> AsyncIterator[Any]:
-    methods: _Methods = {}
+    requests: _Open = {}
     async with transport as (reading, writing):
-        yield _Reading(reading, methods, revision, on_close), _Writing(writing, methods)
+        yield _Reading(reading, requests, revision, on_close), _Writing(writing, requests)
 
 
 class _Stream:
-    def __init__(self, stream: Any, methods: _Methods) -> None:
+    def __init__(self, stream: Any, requests: _Open) -> None:
         self._stream = stream
-        self._methods = methods
+        self._requests = requests
 
     async def __aenter__(self) -> Self:
         await self._stream.__aenter__()
@@ -42,17 +56,17 @@ class _Writing(_Stream):
     async def send(self, item: SessionMessage) -> None:
         match item.message:
             case types.JSONRPCRequest(id=request, method="tools/list" | "tools/call" as method):
-                self._methods[coerce_request_id(request)] = method
+                self._requests[coerce_request_id(request)] = _results.get([]) if method == "tools/call" else None
             case types.JSONRPCNotification(method="notifications/cancelled", params={"requestId": request}):
-                self._methods.pop(coerce_request_id(request), None)
+                self._requests.pop(coerce_request_id(request), None)
         await self._stream.send(item)
 
 
 class _Reading(_Stream):
     def __init__(
-        self, stream: Any, methods: _Methods, revision: Callable[[], str], on_close: Callable[[], object]
+        self, stream: Any, requests: _Open, revision: Callable[[], str], on_close: Callable[[], object]
     ) -> None:
-        super().__init__(stream, methods)
+        super().__init__(stream, requests)
         self._revision = revision
         self._on_close = on_close
 
@@ -66,8 +80,11 @@ class _Reading(_Stream):
             self._on_close()  # the SDK tells only those who have a request open
             raise
         answer = item.message if isinstance(item, SessionMessage) else None
-        if isinstance(answer, types.JSONRPCResponse | types.JSONRPCError) and answer.id is not None:
-            method = self._methods.pop(coerce_request_id(answer.id), None)
-            if method and isinstance(answer, types.JSONRPCResponse):
-                answer.result = mended(method, self._revision(), answer.result)
+        if isinstance(answer, types.JSONRPCError) and answer.id is not None:
+            self._requests.pop(coerce_request_id(answer.id), None)
+        elif isinstance(answer, types.JSONRPCResponse) and (request := coerce_request_id(answer.id)) in self._requests:
+            if (results := self._requests.pop(request)) is None:
+                answer.result = mended_page(self._revision(), answer.result)
+            else:
+                results.append(answer.result)
         return item
