@@ -25,12 +25,16 @@ from agent_reach.guard.approvals import Approvals
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.ledger import Ledger
 from agent_reach.guard.pins import Change, Pins
+from agent_reach.guard.questions import Questions
+from agent_reach.guard.receipts import Receipt, Receipts
 from agent_reach.guard.relay import unwrapped
 from agent_reach.loading import Loader
 from agent_reach.routing.earlier import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
 from agent_reach.routing.router import Router
+from agent_reach.routing.standing import StandingRoutes
+from agent_reach.sources.guests import Guests
 from agent_reach.sources.openapi.options import ApiOptions
 from agent_reach.sources.register import as_tool, origin_of
 from agent_reach.state.events.stats import Stats
@@ -78,7 +82,11 @@ class Reach:
         )
         self._learner = Learner(config, self._catalog, self._state)
         built_ins |= built_in_tools(self._router, self._shaper, self._jobs)
-        self._integrations: dict[str, Any] = {}  # what the adapters of other frameworks remember
+        # For other frameworks. They are kept here, since an application may build its agent anew for each request.
+        self._guests = Guests(self._catalog)
+        self._routes = StandingRoutes(self._router, self._state.turns)
+        self._questions = Questions(self._state, self._guard)
+        self._receipts = Receipts(self._state, self._guard.repeats, self._ledger, self._approvals.ending)
         self._loader = Loader(self._catalog, self._servers, self._loop, self._approvals.command.files)
         try:
             for source in [tools] if isinstance(tools, str | os.PathLike) else tools or ():
@@ -106,17 +114,27 @@ class Reach:
         return self._router.route(query, Caller.of(context, conversation), history)
 
     async def acall(
-        self, name: str, arguments: Arguments = None, *, context: Context | None = None, conversation: str | None = None
+        self,
+        name: str,
+        arguments: Arguments = None,
+        *,
+        context: Context | None = None,
+        conversation: str | None = None,
+        _receipt: Receipt | None = None,
     ) -> Outcome:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
         (name, arguments), caller = unwrapped(name, arguments), Caller.of(context, conversation)
         try:
             call = await self._guard.admit(name, arguments, caller)
             self._router.reporter.used(call)
-            if call.tool.risk == "high" and (parked := await self._approvals.park(call)):
+            if _receipt and call.tool.has_side_effects:  # a person has agreed, in another framework
+                outcome = await self._receipts.run(call, _receipt)
+            elif call.tool.risk == "high" and (parked := await self._approvals.park(call)):
                 return parked
-            is_recorded = call.tool.has_side_effects or call.tool.asynchronous
-            outcome = await self._ledger.run(call) if is_recorded else (await self._run(call))[0]
+            elif call.tool.has_side_effects or call.tool.asynchronous:
+                outcome = await self._ledger.run(call)
+            else:
+                outcome, _ = await self._run(call)
         except Stop as stop:
             return self._guard.refusal(name, arguments, caller, stop)
         if outcome.status in (Status.OK, Status.STARTED) and (lesson := self._learner.lesson_in(call)):

@@ -203,6 +203,15 @@ def test_a_resumed_run_keeps_what_it_found(driver, shop, server, pay_supplier):
     assert ["get_weather" in server.tool_names(step) for step in range(3)] == [False, True, True]
 
 
+def test_an_approved_call_teaches_routing_like_any_other(driver, make, server, pay_supplier):
+    server.script = [calls("find_tools", {"query": PAY}), calls("pay_supplier", {"amount": 5}), "Done."]
+    reach = make(SHOP, pay_supplier, router_top_k=1)
+    agent = driver(reach, conversation=lambda _: "c1")
+    assert (agent.ask(STOCK), reach.learned()) == (["pay_supplier"], [])
+    agent.decide(True)
+    assert [example.query for example in reach.learned("pay_supplier")] == [STOCK]
+
+
 def test_a_permission_that_is_lost_while_a_call_waits_stops_it(driver, make, server, pay_supplier, paid):
     server.script = [calls("pay_supplier", {"amount": 5}), "I may not."]
     agent = driver(make(pay_supplier, overrides={"pay_*": {"scopes": ["payer"]}}))

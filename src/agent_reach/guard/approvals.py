@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import OrderedDict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +14,7 @@ from agent_reach.errors import StateError
 from agent_reach.guard.command import ApprovingCommand
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.ledger import Ledger, unrecorded
+from agent_reach.recent import Recent
 from agent_reach.state.records import Record
 from agent_reach.state.state import State
 
@@ -39,7 +39,7 @@ class Approvals:
         self._expiry = expiry
         self._obstacle = obstacle
         # A context may hold what the state cannot, such as a connection.
-        self._live: OrderedDict[str, Caller] = OrderedDict()
+        self._live = Recent[str, Caller](_MAX_LIVE_CONTEXTS)
 
     async def park(self, call: Call) -> Outcome | None:
         """None if a person has allowed this tool for good. Raises `Stop`."""
@@ -49,9 +49,7 @@ class Approvals:
             raise unrecorded(call, error) from None
         if record is None:
             return None
-        self._live[record.id] = call.caller
-        if len(self._live) > _MAX_LIVE_CONTEXTS:
-            self._live.popitem(last=False)
+        self._live.put(record.id, call.caller)
         self._state.journal.note(
             "approval", call.caller.owner, call.tool.name, "waiting", id=record.id, arguments=call.arguments
         )
@@ -74,9 +72,9 @@ class Approvals:
             if outcome is not None and outcome.status is Status.REFUSED:
                 return replace(outcome, text=_STILL_WAITING.format(name=outcome.name, reason=self._why_not(call.tool)))
             if outcome is not None:
-                self._live.pop(call_id, None)
+                self._live.drop(call_id)
                 return outcome
-        return await self._ending(call_id)
+        return await self.ending(call_id)
 
     async def deny(self, call_id: str, reason: str, by: str | None) -> Outcome:
         said = f" Their reason: {reason}\n" if reason else " "
@@ -86,12 +84,18 @@ class Approvals:
             self._guard.repeats.note_denied(record.caller.owner, record.digest)
             decision = {"id": call_id, "by": by, "text": reason or None}
             self._state.journal.note("approval", record.caller.owner, record.outcome.name, "denied", **decision)
-        self._live.pop(call_id, None)
-        return await self._ending(call_id)
+        self._live.drop(call_id)
+        return await self.ending(call_id)
 
     async def look(self, call_id: str) -> Outcome:
         record = await self.record(call_id)
         return record.outcome if record else Outcome(Status.INVALID, f"There is no call with the id {call_id!r}.")
+
+    async def ending(self, call_id: str) -> Outcome:
+        """What the first decision led to, once whoever made it has finished or left it running as a job."""
+        while (record := await self.record(call_id)) and record.status is Status.STARTED and not record.is_job:  # noqa: ASYNC110
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)  # polled, since it may be another process
+        return await self.look(call_id)
 
     async def record(self, call_id: str) -> Record | None:
         return await asyncio.to_thread(lambda: self._state.stores.calls.get(str(call_id)))
@@ -117,7 +121,7 @@ class Approvals:
 
     async def readmit(self, record: Record) -> Call:
         """A recorded call, through this process's own guard. Raises `Stop`."""
-        caller = self._live.get(record.id, record.caller)
+        caller = self._live.get(record.id) or record.caller
         tool = await self._guard.find(record.tool, caller.context)
         if tool.fingerprint != record.fingerprint:
             raise Stop(Status.REFUSED, _CHANGED.format(name=tool.name))
@@ -128,9 +132,3 @@ class Approvals:
 
     def _why_not(self, tool: Tool) -> str:
         return self._obstacle(tool) or "it is busy"
-
-    async def _ending(self, call_id: str) -> Outcome:
-        """What the first decision led to, once whoever made it has finished or left it running as a job."""
-        while (record := await self.record(call_id)) and record.status is Status.STARTED and not record.is_job:  # noqa: ASYNC110
-            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)  # polled, since it may be another process
-        return await self.look(call_id)

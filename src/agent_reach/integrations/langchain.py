@@ -11,9 +11,9 @@ from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Context
 from agent_reach.errors import needing_extra
 from agent_reach.integrations._door import Door
-from agent_reach.integrations._guests import Guest, Ran
 from agent_reach.integrations._step import Answer, Step
 from agent_reach.reach import Reach
+from agent_reach.sources.guests import Guest, Ran
 
 with needing_extra("langchain", "agent_reach.integrations.langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
@@ -66,7 +66,7 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
         step = self._step_of(request)
         if step is None:
             return handler(request)
-        return step.reach._loop.run(_answer(step, request, lambda each: in_daemon_thread(partial(handler, each))))
+        return step.wait_for(_answer(step, request, lambda each: in_daemon_thread(partial(handler, each))))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: _Handler) -> _Reply:
         step = self._step_of(request)
@@ -101,15 +101,15 @@ async def _answer(step: Step, request: ToolCallRequest, handler: _Handler) -> _R
     if request.tool is None and not step.owns(name) and (reply := await _from_elsewhere(request, handler)):
         return reply
     blank = ToolMessage("", name=name, tool_call_id=request.tool_call["id"])
-    if (call := await step.admitted(name, arguments)) and await step.needs_a_person(call):
+    call, needs_a_person = await step.foresee(name, arguments)
+    if call and needs_a_person:
         try:
             refusal = _ask_a_person(call)
         except GraphBubbleUp:  # the run pauses, and comes this way again with the answer
             step.note_asked(blank.tool_call_id, call)
             raise
         if refusal:
-            await step.begin()
-            step.note_denied(call)
+            await step.note_denied([call])
             return _as_reply(Answer(refusal, True, None), blank)
         task = request.runtime.execution_info and request.runtime.execution_info.task_id
         approved = f"{task}/{blank.tool_call_id}"

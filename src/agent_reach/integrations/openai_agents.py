@@ -15,9 +15,9 @@ from agent_reach.catalog.encoding import as_text
 from agent_reach.catalog.portable import wire_name
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.integrations._door import Door
-from agent_reach.integrations._guests import Guest, Ran
 from agent_reach.integrations._step import Function, Step
 from agent_reach.reach import Reach
+from agent_reach.sources.guests import Guest, Ran
 
 with needing_extra("openai-agents", "agent_reach.integrations.openai_agents"):
     from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper, Tool
@@ -83,7 +83,7 @@ class _Routing(Agent[Any]):
         if is_new and not run._tool_invocations:
             step.start_anew()
         if _is_resuming(run) and (waiting := step.asked_about(run._tool_invocations)):
-            _RUN_IDS[run] = waiting.popitem()[1].caller.owner.conversation  # a resume has a wrapper of its own
+            _RUN_IDS[run] = waiting[-1].caller.owner.conversation  # a resume has a wrapper of its own
         return step_in(conversation=_RUN_IDS[run])
 
 
@@ -100,21 +100,19 @@ class _Guarded:
         tool.description, tool.params_json_schema = shown["description"], shown["parameters"]
         tool.on_invoke_tool, tool.strict_json_schema = self._invoke, False
         tool.output_json_schema = tool._output_type_adapter = None  # a refusal would not fit them
-        versions = self.step.reach._catalog.snapshot().versions(self.name)
         # Given a function here, the SDK asks a person about any arguments that it cannot read.
-        if tool.needs_approval or any(each.risk == "high" for each in versions):
+        if tool.needs_approval or self.step.may_ask_about(self.name):
             tool.needs_approval = self._needs_approval
         return tool
 
     async def _needs_approval(self, run: _Run, arguments: dict[str, Any], call_id: str) -> bool:
         """The tool's own rule judges the arguments that it would be run with."""
-        for earlier, asked in self.step.asked_about(run._tool_invocations).items():
-            if earlier != call_id and run.is_tool_approved(self.name, earlier) is False:
-                self.step.note_denied(asked)
-        call = await self.step.admitted(self.name, arguments)
+        denied = [each for each in run._tool_invocations if run.is_tool_approved(self.name, each) is False]
+        await self.step.note_denied(self.step.asked_about(each for each in denied if each != call_id))
+        call, needs_a_person = await self.step.foresee(self.name, arguments)
         written = json.dumps(call.arguments if call else arguments)
         own_rule = self.own and (await evaluate_function_tool_approval(self.own, run, written, call_id)).outcome
-        is_needed = own_rule not in (None, "invoke") or await self.step.needs_a_person(call)
+        is_needed = own_rule not in (None, "invoke") or needs_a_person
         if is_needed and call:
             self.step.note_asked(call_id, call)
         return is_needed

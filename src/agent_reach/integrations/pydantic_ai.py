@@ -13,9 +13,9 @@ from agent_reach.catalog.context import Context
 from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.errors import needing_extra
 from agent_reach.integrations._door import Door
-from agent_reach.integrations._guests import Guest, Ran
 from agent_reach.integrations._step import Answer, Function, Step
 from agent_reach.reach import Reach
+from agent_reach.sources.guests import Guest, Ran
 
 with needing_extra("pydantic-ai", "agent_reach.integrations.pydantic_ai"):
     from pydantic import ValidationError
@@ -89,9 +89,9 @@ class ReachToolset(WrapperToolset[Any]):
         assert isinstance(tool, _Routed)  # an external tool is never called here
         step, arguments = tool.step, tool_args.get(_UNREAD, tool_args)
         if not ctx.tool_call_approved:
-            for denied in step.asked_about(denied_in_this_turn(ctx.messages)).values():
-                step.note_denied(denied)
-            if (call := await step.admitted(name, arguments)) and await step.needs_a_person(call):
+            await step.note_denied(step.asked_about(denied_in_this_turn(ctx.messages)))
+            call, needs_a_person = await step.foresee(name, arguments)
+            if call and needs_a_person:
                 step.note_asked(ctx.tool_call_id or "", call)
                 raise exceptions.ApprovalRequired
         run = partial(self._run, name, ctx, tool.own) if tool.own else None

@@ -1,20 +1,25 @@
-"""Keeps the route of each turn between its steps, since frameworks announce steps and not turns."""
+"""Keeps the route of each turn between its steps, for another framework, which announces steps and not turns."""
 
+import hashlib
 import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
 
 from agent_reach.catalog.context import Caller, Owner
 from agent_reach.catalog.outcome import Outcome
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.wire import name_of
-from agent_reach.integrations._recent import Recent
-from agent_reach.routing.earlier import History
+from agent_reach.recent import Recent
+from agent_reach.routing.earlier import History, is_request, text_of
 from agent_reach.routing.route import Route
 from agent_reach.routing.router import Router
 from agent_reach.routing.shelf import View
 from agent_reach.state.turns import Turns
 
 MAX_TURNS = 4096
+
+Messages = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,19 @@ class Request:
     text: str
     mark: str
     history: History
+
+    @classmethod
+    def last_in(cls, messages: Messages, caller: Caller, conversation: str | None) -> Self:
+        """A message is known by its id where it has one, since a framework may trim those before it during a turn.
+
+        `conversation` is given only where the application has named it.
+        """
+        place = max((place for place, message in enumerate(messages) if is_request(message)), default=None)
+        if place is None:
+            return cls(caller, "", "", messages)
+        text = text_of(messages[place])
+        mark = ascii([conversation, messages[place].get("id") or place, text])
+        return cls(caller, text, hashlib.sha256(mark.encode()).hexdigest(), messages[:place])
 
     @property
     def key(self) -> tuple[Owner, str]:
@@ -37,7 +55,7 @@ class _Kept:
     view: View
 
 
-class Routes:
+class StandingRoutes:
     """The routes of the turns that were active most recently."""
 
     def __init__(self, router: Router, turns: Turns) -> None:

@@ -20,7 +20,7 @@ from agent_reach.catalog.options import ToolOptions
 from agent_reach.catalog.registry import BUILT_IN_NAMES, Catalog
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import DefinitionError
-from agent_reach.integrations._recent import Recent
+from agent_reach.recent import Recent
 
 MAX_NAMES = 4096
 MAX_VERSIONS = 256
