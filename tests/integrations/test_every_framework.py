@@ -203,6 +203,16 @@ def test_a_resumed_run_keeps_what_it_found(driver, shop, server, pay_supplier):
     assert ["get_weather" in server.tool_names(step) for step in range(3)] == [False, True, True]
 
 
+def test_the_brakes_hold_across_an_approval(driver, shop, server, pay_supplier):
+    booking = [calls("create_booking", {"guests": 2}) for _ in range(2)]
+    server.script = [booking[0], calls("pay_supplier", {"amount": 5}), booking[1], "Done."]
+    shop.add(book_table, name="create_booking")
+    agent = driver(shop, [pay_supplier], conversation=lambda _: "c1")
+    agent.ask("create_booking, pay_supplier")
+    agent.decide(True)
+    assert "was not repeated" in server.texts("tool")[-1]
+
+
 def test_an_approved_call_teaches_routing_like_any_other(driver, make, server, pay_supplier):
     server.script = [calls("find_tools", {"query": PAY}), calls("pay_supplier", {"amount": 5}), "Done."]
     reach = make(SHOP, pay_supplier, router_top_k=1)

@@ -57,6 +57,11 @@ class Step:
         names |= {wire_name(guest.name): guest.name for guest in self.brought}
         return {names[at]: each["function"] | {"name": names[at]} for at, each in definitions.items() if at in names}
 
+    def placeholders(self) -> dict[str, Function]:
+        """An empty definition for each name that can be called."""
+        own = map(wire_name, filter(self.owns, [*self.reach.tools, *BUILT_IN_NAMES]))
+        return {name: {"description": "", "parameters": {}} for name in [*(each.name for each in self.brought), *own]}
+
     def owns(self, name: str) -> bool:
         """Whether this is one of the `Reach`'s own tools, or a built-in one."""
         tool = self.reach.tools.get(name)

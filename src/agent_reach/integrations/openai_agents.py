@@ -12,7 +12,6 @@ from weakref import WeakKeyDictionary
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.encoding import as_text
-from agent_reach.catalog.portable import wire_name
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.integrations._door import Door
 from agent_reach.integrations._step import Function, Step
@@ -67,11 +66,12 @@ class _Routing(Agent[Any]):
         own = {tool.name: tool for tool in enabled if isinstance(tool, FunctionTool) and tool.name in self._handed}
         kept = [tool for tool in enabled if tool is not own.get(tool.name)]
         step, forced = self._step(run_context, list(map(_as_guest, own.values()))), self.model_settings.tool_choice
-        functions = await asyncio.to_thread(step.functions, [forced] if isinstance(forced, str) else [])
         if _is_resuming(run_context):
-            # It needs the tools of its waiting calls, and does not say which. No model sees this list.
-            names = [*own, *(wire_name(name) for name in step.reach.tools if step.owns(name))]
-            functions = {name: {"description": "", "parameters": {}} for name in names} | functions
+            # It needs the tools of its waiting calls, and does not say which. No model sees this list, and a state
+            # that is being read asks for it without its messages, which would pass for a new turn.
+            functions = step.placeholders()
+        else:
+            functions = await asyncio.to_thread(step.functions, [forced] if isinstance(forced, str) else [])
         taken = {tool.name for tool in kept}
         routed = [_Guarded(step, name, own.get(name)).as_tool(each) for name, each in functions.items()]
         return [*kept, *(tool for tool in routed if tool.name not in taken)]
