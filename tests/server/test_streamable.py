@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -100,6 +101,16 @@ def test_a_write_whose_client_leaves_is_stopped_and_recorded_as_unknown(serve, m
     talk(as_owner(clients), leave_once_it_has_begun)
     wait_until(clients.reach._state.stores.calls.for_a_person)
     assert [record.status for record in clients.reach._state.stores.calls.for_a_person()] == ["unknown"]
+
+
+def test_a_gateway_that_dies_after_the_headers_leaves_its_client_in_doubt(make):
+    Path("tools.py").write_text(
+        "import os, time\nfrom agent_reach import register\n"
+        "@register(priority='core')\ndef create_it():\n    time.sleep(0.2)\n    os._exit(1)\n"
+    )
+    with serving("--tools", "tools.py") as served:
+        entry = {"url": f"{served.url}/mcp", "headers": {"Authorization": f"Bearer {served.token}"}}
+        assert make(config(s=entry)).call("s__create_it").status == "unknown"
 
 
 def test_a_malformed_call_gets_the_protocols_error(serve):
