@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from agent_reach.agent.agent import Agent
 from agent_reach.server.api import records, turns, watching
@@ -17,7 +18,7 @@ from agent_reach.server.metrics import Metrics
 from agent_reach.server.streamable import Streamable
 
 
-def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str]) -> FastAPI:
+def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str]) -> ASGIApp:
     check_rate(agent.reach.config.request_rate)
     mcp, keys = Streamable(mcp_server(agent.reach, _grant_of)), Keys(grants)
     app = FastAPI(
@@ -32,15 +33,12 @@ def application(agent: Agent, grants: Mapping[str, Grant], hosts: Collection[str
     )
     agent.reach._state.journal.secrets |= set(grants)
     app.state.agent, app.state.metrics = agent, Metrics(agent.reach)
-    app.add_middleware(mcp.before)
-    app.add_middleware(Limits, rate=agent.reach.config.request_rate)
-    app.add_middleware(Gate, keys=keys, hosts=hosts)
     for router in (turns.router, records.router):
         app.include_router(router, prefix="/v1", responses=PROBLEMS)
     app.include_router(watching.router)
     add_console(app, agent.reach, keys)
     answer_errors(app)
-    return app
+    return Gate(Limits(mcp.before(app), agent.reach.config.request_rate), keys, hosts)
 
 
 def _grant_of(request: Request) -> Grant:

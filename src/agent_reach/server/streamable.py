@@ -34,7 +34,7 @@ class Streamable:
             yield
 
     def before(self, app: ASGIApp) -> ASGIApp:
-        """As middleware, since `/mcp` has no use for FastAPI's routing and error handling."""
+        """`/mcp` has no use for FastAPI's routing and error handling, so it does not pass through them."""
 
         async def either(scope: Scope, receive: Receive, send: Send) -> None:
             await (self._serve if scope["type"] == "http" and scope["path"] == "/mcp" else app)(scope, receive, send)
