@@ -1,8 +1,10 @@
 import pytest
-from agents import Agent, ModelSettings, SQLiteSession, UserError, WebSearchTool, function_tool
+from agents import Agent, ModelSettings, SQLiteSession, UserError, WebSearchTool, function_tool, handoff
+from agents.extensions.handoff_filters import remove_all_tools
 from agents.run_context import RunContextWrapper
 
 from agent_reach.integrations.openai_agents import use_reach
+from tests.helpers import echo
 from tests.integrations.drivers import OpenAIAgents, run_sync
 from tests.model_server import calls
 
@@ -20,6 +22,25 @@ def test_a_handoff_leads_to_the_routed_agent_and_a_clone_is_routed_too(shop, ser
     server.script = [calls("transfer_to_clerk"), "Yes."]
     assert run_sync(desk.clone(), "Is the K2 keyboard in stock?").last_agent is clerk
     assert set(server.tool_names(0)) == {"transfer_to_clerk", "internal_stock_api", *server.tool_names(1)}
+
+
+@pytest.mark.parametrize("is_filtered", [True, False], ids=["filtered", "two_at_once"])
+def test_a_handoff_that_leaves_a_call_open_does_not_pass_for_a_resume(shop, server, is_filtered):
+    clerk, question = OpenAIAgents(shop).agent, "Is the K2 keyboard in stock?"
+    handoffs = [handoff(clerk, input_filter=remove_all_tools if is_filtered else None), Agent("other")]
+    transfers = [calls("transfer_to_shop"), *[calls("transfer_to_other")] * (not is_filtered)]
+    server.script = [transfers, "Yes.", "Yes."]
+    run_sync(Agent("desk", model=clerk.model, handoffs=handoffs), question)
+    run_sync(clerk, question)
+    assert server.requests[1]["tools"] == server.requests[2]["tools"]
+
+
+def test_each_run_is_a_turn_even_with_no_users_message(make, server):
+    agent = OpenAIAgents(make(echo({}, name="create_note", priority="core")), conversation=lambda _: "c1").agent
+    for _ in range(2):
+        server.script = [calls("create_note"), "Done."]
+        run_sync(agent, [{"role": "system", "content": "Take a note."}])
+    assert server.texts("tool") == server.texts("tool", 1)
 
 
 def test_a_session_gives_a_follow_up_its_tools(shop, server):

@@ -1,7 +1,7 @@
 """One step of another framework's agent: the tools to show, and the way through for the calls that come back."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -57,10 +57,10 @@ class Step:
         names |= {wire_name(guest.name): guest.name for guest in self.brought}
         return {names[at]: each["function"] | {"name": names[at]} for at, each in definitions.items() if at in names}
 
-    def placeholders(self) -> dict[str, Function]:
-        """An empty definition for each name that can be called."""
-        own = map(wire_name, filter(self.owns, [*self.reach.tools, *BUILT_IN_NAMES]))
-        return {name: {"description": "", "parameters": {}} for name in [*(each.name for each in self.brought), *own]}
+    def names(self) -> Iterator[str]:
+        """Each that a model may call a tool by, permitted or not."""
+        yield from (guest.name for guest in self.brought)
+        yield from map(wire_name, filter(self.owns, [*self.reach.tools, *BUILT_IN_NAMES]))
 
     def owns(self, name: str) -> bool:
         """Whether this is one of the `Reach`'s own tools, or a built-in one."""
@@ -69,7 +69,7 @@ class Step:
 
     def start_anew(self) -> None:
         """For a framework whose messages have no ids: this is a new turn, even if it reads like an earlier one."""
-        self.reach._routes.forget(self.request)
+        self.reach._routes.start_anew(self.request)
 
     # What to ask a person
 

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +20,7 @@ from agent_reach.sources.guests import Guest, Ran
 
 with needing_extra("openai-agents", "agent_reach.integrations.openai_agents"):
     from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper, Tool
+    from agents._tool_invocation import tool_invocation_approval_scope
     from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
     from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
     from agents.tool_context import ToolContext
@@ -28,6 +29,8 @@ with needing_extra("openai-agents", "agent_reach.integrations.openai_agents"):
 __all__ = ["use_reach"]
 
 _Run = RunContextWrapper[Any]
+
+_UNDESCRIBED = {"description": "", "parameters": {"type": "object", "properties": {}}}
 
 # A run has no id of its own, and a handoff takes it from one agent to the next.
 _RUN_IDS: WeakKeyDictionary[_Run, str] = WeakKeyDictionary()
@@ -66,12 +69,10 @@ class _Routing(Agent[Any]):
         own = {tool.name: tool for tool in enabled if isinstance(tool, FunctionTool) and tool.name in self._handed}
         kept = [tool for tool in enabled if tool is not own.get(tool.name)]
         step, forced = self._step(run_context, list(map(_as_guest, own.values()))), self.model_settings.tool_choice
-        if _is_resuming(run_context):
-            # It needs the tools of its waiting calls, and does not say which. No model sees this list, and a state
-            # that is being read asks for it without its messages, which would pass for a new turn.
-            functions = step.placeholders()
-        else:
-            functions = await asyncio.to_thread(step.functions, [forced] if isinstance(forced, str) else [])
+        # A run that resumes needs the tools of its open calls, even one that is no longer permitted.
+        waiting = _with_open_calls(run_context, step.names())
+        functions = await asyncio.to_thread(step.functions, [forced, *waiting] if isinstance(forced, str) else waiting)
+        functions |= {name: _UNDESCRIBED for name in waiting if name not in functions}
         taken = {tool.name for tool in kept}
         routed = [_Guarded(step, name, own.get(name)).as_tool(each) for name, each in functions.items()]
         return [*kept, *(tool for tool in routed if tool.name not in taken)]
@@ -82,7 +83,7 @@ class _Routing(Agent[Any]):
         step = step_in(conversation=run_id)
         if is_new and not run._tool_invocations:
             step.start_anew()
-        if _is_resuming(run) and (waiting := step.asked_about(run._tool_invocations)):
+        if _open_calls(run) and (waiting := step.asked_about(run._tool_invocations)):
             _RUN_IDS[run] = waiting[-1].caller.owner.conversation  # a resume has a wrapper of its own
         return step_in(conversation=_RUN_IDS[run])
 
@@ -174,7 +175,14 @@ def _as_guest(tool: FunctionTool) -> Guest:
     return Guest(tool.name, tool.description, tool.params_json_schema, tool.timeout_seconds)
 
 
-def _is_resuming(run: _Run) -> bool:
-    return any(
-        each.invocation_type == "function_call" and not each.completed for each in run._tool_invocations.values()
-    )
+def _open_calls(run: _Run) -> set[tuple[str, str]]:
+    """The SDK keeps only a digest of each one's tool."""
+    return {
+        (each.invocation_type, each.approval_scope) for each in run._tool_invocations.values() if not each.completed
+    }
+
+
+def _with_open_calls(run: _Run, names: Iterable[str]) -> list[str]:
+    if not (calls := _open_calls(run)):
+        return []
+    return [name for name in names if tool_invocation_approval_scope({"type": "function_call", "name": name}) in calls]

@@ -65,10 +65,14 @@ class StandingRoutes:
         self._lock = threading.Lock()
 
     def current(self, request: Request) -> Route:
-        """A request that is new starts a turn. It is routed again only if the caller's tools have changed."""
+        """A request that is new starts a turn. It is routed again only if the caller's tools have changed.
+
+        Without a user's message it starts none: a framework also lists its tools to read a saved run back.
+        """
         view, kept = self._router._view(request.caller.context), self._kept.get(request.key)
         if kept is None or (kept.view.shelf, kept.view.hidden) != (view.shelf, view.hidden):
-            route = self._router.route(request.text, request.caller, request.history or None, new_turn=kept is None)
+            is_new = kept is None and bool(request.mark)
+            route = self._router.route(request.text, request.caller, request.history or None, new_turn=is_new)
             kept = _Kept(self._as_wide(route, kept.route, request, view) if kept else route, view)
         return self._kept.put(request.key, kept).route
 
@@ -80,8 +84,10 @@ class StandingRoutes:
             if kept := self._kept.get(request.key):
                 kept.route = kept.route.after(outcome)
 
-    def forget(self, request: Request) -> None:
+    def start_anew(self, request: Request) -> None:
         self._kept.drop(request.key)
+        if not request.mark:
+            self._turns.begin(request.caller.owner, "")
 
     def _as_wide(self, route: Route, before: Route, request: Request, view: View) -> Route:
         """Keep what the turn has found or carried over, as far as the caller may still use it."""
