@@ -8,14 +8,16 @@ from typing import Any
 import anyio
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.types import CONNECTION_CLOSED
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 SECONDS_BETWEEN_PINGS = 15.0
 
 _SECONDS_TO_GET_UNDER_WAY = 0.0005
+_STOPPED = {"code": CONNECTION_CLOSED, "message": "The server stopped during the call, which may have happened."}
 _UNBUFFERED_JSON = [
     (b"content-type", b"application/json"),
     (b"cache-control", b"no-cache, no-transform"),
@@ -70,17 +72,29 @@ class _HeadersFirst:
         self._receive, self._send = receive, send
         self._call = anyio.CancelScope()
         self._attending = asyncio.create_task(self._attend())
-        self._has_begun = False
+        self._request = b""
+        self._has_begun = self._is_answered = False
 
     async def serve(self, app: ASGIApp, scope: Scope) -> None:
         try:
             with self._call:
-                await app(scope, self._receive, self._answer)
+                await app(scope, self._read, self._answer)
+        except asyncio.CancelledError:
+            if self._has_begun and not self._is_answered:  # the SDK's client would close for good over half a body
+                stopped = {"jsonrpc": "2.0", "id": from_json(self._request).get("id"), "error": _STOPPED}
+                await self._answer({"type": "http.response.body", "body": to_json(stopped)})
+            raise
         finally:
             self._attending.cancel()
 
+    async def _read(self) -> Message:
+        message = await self._receive()
+        self._request += message.get("body", b"")
+        return message
+
     async def _answer(self, message: Message) -> None:
         self._attending.cancel()
+        self._is_answered = True
         if not self._has_begun or message["type"] == "http.response.body":
             await self._send(message)
 
