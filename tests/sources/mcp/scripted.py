@@ -19,6 +19,8 @@ def note(file, **event):
 
 
 def answer(script, method, params):
+    if method == "server/discover" and script.get("revision") == "2026-07-28":
+        return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}
     if method == "initialize":
         abilities = {"tools": {"listChanged": True}}
         revision = script.get("revision", params["protocolVersion"])
@@ -54,6 +56,8 @@ def main(file):
             note(file, called=message["params"]["name"], meta=message["params"].get("_meta"))
         if "id" in message:
             result = answer(script, message["method"], message.get("params", {}))
+            if result is not None and script.get("revision") == "2026-07-28":
+                result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} | result
             error = script.get("error") if message["method"] == "tools/call" else None
             error = {"code": -32601, "message": "Unknown method"} if result is None else error
             echoed = f"{message['id']:03}" if "quotes_ids" in script else message["id"]

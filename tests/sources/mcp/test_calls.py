@@ -104,12 +104,20 @@ def test_nor_to_the_same_server_with_other_variables(make):
         ({"structuredContent": {"n": 1}}, '{"n":1}'),
         ({"content": "done"}, "done"),
         ({"content": [], "structuredContent": [1]}, "[1]"),
+        ({"content": [{"type": "image", "data": "QUJD"}]}, '{"type":"image"}'),
         ({"content": [text("a"), {"type": "video", "data": "QUJD"}]}, 'a\n{"type":"video"}'),
     ],
 )
-def test_a_result_that_breaks_the_specification_is_still_a_result(outcome_of, result, read):
-    outcome = outcome_of(result=result)
+@pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
+def test_a_result_that_breaks_the_specification_is_still_a_result(outcome_of, revision, result, read):
+    outcome = outcome_of(result=result, revision=revision)
     assert (outcome.status, outcome.text) == ("ok", read)
+
+
+@pytest.mark.parametrize("asked", [{}, {"inputRequests": {"a": 1}}])
+def test_a_request_for_input_that_cannot_be_read_is_no_success(outcome_of, asked):
+    outcome = outcome_of(result={"resultType": "input_required"} | asked, revision="2026-07-28")
+    assert (outcome.status, "asked for more input" in outcome.text) == ("failed", True)
 
 
 def test_it_is_so_too_from_a_server_that_sends_ids_back_as_text(outcome_of):

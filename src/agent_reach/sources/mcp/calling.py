@@ -33,6 +33,10 @@ async def call(client: Client, tool: str, arguments: dict[str, Any], name: str, 
         except ValidationError:
             if not results:
                 raise
+            if results[-1].get("resultType") == "input_required":
+                raise Fault(
+                    f"{name} failed: it asked for more input, in a form that cannot be read.", "partial"
+                ) from None
             result = types.CallToolResult.model_validate(mended_result(revision, results[-1]))
         except MCPError as error:
             if _was_never_sent(error):

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from mcp.types import CallToolResult
 from mcp.types.methods import validate_server_result
 from pydantic import ValidationError
 
@@ -50,6 +51,8 @@ def _as_block(part: Any) -> dict[str, str]:
 def _fits(method: str, revision: str, result: dict[str, Any]) -> bool:
     try:
         validate_server_result(method, revision, result)
+        if method == "tools/call":  # from the revision of 2026 on, anything would pass as a request for input
+            CallToolResult.model_validate(result)
     except ValidationError:
         return False
     return True
