@@ -141,9 +141,21 @@ def test_multipart_takes_styles_from_3_1_on(load, api, version, rule, value, wri
     assert list(map("{}={}".format, names, texts)) == written
 
 
+@pytest.mark.parametrize("where", ["query", "cookie", "application/x-www-form-urlencoded", "multipart/form-data"])
+def test_the_keys_of_an_object_cannot_set_the_field_beside_it(load, api, where):
+    role = {"enum": ["user"]}
+    declared = {"parameters": [parameter("role", where, role), parameter("more", where)]}
+    if "/" in where:
+        declared = {"requestBody": body(fields(role=role, more={}), where, encoding={"more": {"explode": True}})}
+    reach = load(one("post", **declared))
+    outcome = reach.call("op", {"more": {"role": "admin"}})
+    assert (outcome.status, "'role' is a field of its own" in outcome.text, api.seen) == ("invalid", True, [])
+    assert reach.call("op", {"more": {"more": 1, "other": 2}}).status == "ok"
+
+
 def test_files_stay_files_in_any_style(load, api):
     schema = fields(files={"type": "array", "items": {"type": "string", "format": "binary"}})
-    form = body(schema, "multipart/form-data", encoding={"files": {"explode": False}})
+    form = body(schema, "multipart/form-data", encoding={"files": {"style": "simple"}})
     load(one("post", requestBody=form)).call("op", {"files": ["a", "b"]})
     sent = [(part.get_filename(), part.get_payload()) for part in parts_of(api.seen[0])]
     assert sent == [("files", "a"), ("files", "b")]

@@ -19,23 +19,27 @@ _Part = tuple[str, tuple[str | None, bytes, str | None]]
 
 @dataclass(frozen=True)
 class Body:
-    """`styles`, `part_types` and `files` are about the fields of a form."""
+    """All but `media_type` is about the fields of a form."""
 
     media_type: str
     styles: dict[str, Parameter]
     part_types: dict[str, str]
+    fields: frozenset[str]
     files: frozenset[str]
 
     @classmethod
-    def declared(cls, media_type: str, node: Node, files: frozenset[str], *, is_3_0: bool) -> Self:
+    def declared(
+        cls, media_type: str, node: Node, fields: frozenset[str], files: frozenset[str], *, is_3_0: bool
+    ) -> Self:
         takes_styles = essence(media_type) == FORM or (essence(media_type) == MULTIPART and not is_3_0)
         encoding = field(node, "encoding", dict)
         rules = {str(name): field(encoding, name, dict) for name in encoding}
         styled = {name: rule for name, rule in rules.items() if takes_styles and rule.keys() & _OF_STYLE}
         return cls(
             media_type,
-            {name: Parameter.declared(name, "query", rule) for name, rule in styled.items()},
+            {name: Parameter.declared(name, "query", rule) for name, rule in styled.items() if name not in files},
             {name: field(rule, "contentType", str).partition(",")[0].strip() for name, rule in rules.items()},
+            fields,
             files,
         )
 
@@ -56,13 +60,14 @@ class Body:
     def _pairs(self, name: str, value: Any) -> list[Pair]:
         """With no style of its own, a list repeats the field and an object is JSON."""
         as_json = isinstance(value, dict) or is_json(self.part_types.get(name))
-        return (self.styles.get(name) or Parameter(name, "query", "form", explode=True, as_json=as_json)).pairs(value)
+        style = self.styles.get(name) or Parameter(name, "query", "form", explode=True, as_json=as_json)
+        return style.pairs_beside(self.fields, value)
 
     def _parts(self, name: str, value: Any) -> Iterable[_Part]:
-        """A style names and joins as in a query, but escapes nothing. A file stays a file."""
-        if name not in self.styles or name in self.files:
+        """A style names and joins as in a query, but escapes nothing."""
+        if name not in self.styles:
             return self._typed_parts(name, value)
-        pairs = replace(self.styles[name], keeps_reserved=False).pairs(value)
+        pairs = replace(self.styles[name], keeps_reserved=False).pairs_beside(self.fields, value)
         return [(unquote(key), (None, unquote(text).encode(), None)) for key, text in pairs]
 
     def _typed_parts(self, name: str, value: Any) -> Iterator[_Part]:

@@ -11,7 +11,7 @@ from agent_reach.sources.openapi.bodies import Body, has_structure, is_file, sen
 from agent_reach.sources.openapi.document import Document, Node, Operation, field, prose
 from agent_reach.sources.openapi.flattening import Fields, fields_of
 from agent_reach.sources.openapi.headers import is_header_name
-from agent_reach.sources.openapi.media import MULTIPART, best_of, essence
+from agent_reach.sources.openapi.media import FORM, MULTIPART, best_of, essence
 from agent_reach.sources.openapi.paths import variables_in
 from agent_reach.sources.openapi.schemas import Schemas
 from agent_reach.sources.openapi.styles import STYLES, Parameter
@@ -95,8 +95,8 @@ class InputReader:
         if not has_structure(media_type):
             schema = _as_text(schema, media_type)
         fields = fields_of(schema, self._schemas)
-        files = self._files_in(schema) if essence(media_type) == MULTIPART else frozenset()
-        body = Body.declared(media_type, media, files, is_3_0=self._document.is_3_0)
+        names, files = self._form_of(schema, essence(media_type))
+        body = Body.declared(media_type, media, names, files, is_3_0=self._document.is_3_0)
         if fields is None or fields.properties.keys() & arguments.properties.keys():
             name = "body" if "body" not in arguments.properties else _unused("request_body", [*arguments.properties])
             arguments.properties[name] = _described(schema, prose(node, "description"))
@@ -108,11 +108,12 @@ class InputReader:
         arguments.required.extend(fields.required * is_required)
         return BodyInput(body, is_required, None, tuple(fields.properties), tuple(fields.required))
 
-    def _files_in(self, body: Schema) -> frozenset[str]:
-        """The fields that hold a file or a list of them, in any of the body's shapes."""
-        root = self._schemas.standalone(body)
-        fields = (pair for shape in alternatives(root, root) for pair in shape.get("properties", {}).items())
-        return frozenset(name for name, held in fields if _holds_file(held, root))
+    def _form_of(self, body: Schema, media_type: str) -> tuple[frozenset[str], frozenset[str]]:
+        """The fields of a form, in any of its shapes, and those of them that hold a file or a list of files."""
+        root = self._schemas.standalone(body) if media_type in (FORM, MULTIPART) else {}
+        fields = [pair for shape in alternatives(root, root) for pair in shape.get("properties", {}).items()]
+        files = (name for name, held in fields if media_type == MULTIPART and _holds_file(held, root))
+        return frozenset(name for name, _ in fields), frozenset(files)
 
 
 def _holds_file(schema: Any, root: Schema) -> bool:

@@ -65,7 +65,9 @@ class RequestForm:
 
     def _pairs(self, place: str, arguments: Mapping[str, Any]) -> list[Pair]:
         """The keys of an exploded object become names, and could pass for one that is reserved."""
-        pairs = [pair for _, parameter, value in self._given(place, arguments) for pair in parameter.pairs(value)]
+        given = self._given(place, arguments)
+        names = {parameter.name for _, parameter, _ in given}
+        pairs = [pair for _, parameter, value in given for pair in parameter.pairs_beside(names, value)]
         for name, _ in pairs:
             if self.is_reserved(place, unquote(name)):
                 raise Fault(f"Nothing was sent. {unquote(name)!r} is not yours to set. Leave it out.", "invalid")

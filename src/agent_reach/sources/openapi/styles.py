@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
+from agent_reach.catalog.foreign import Fault
 from agent_reach.errors import DefinitionError
 from agent_reach.sources.openapi.document import Node, field
 from agent_reach.sources.openapi.media import is_json
@@ -39,7 +40,7 @@ class Parameter:
     def declared(cls, name: str, place: str, node: Node) -> Self:
         style = field(node, "style", str) or STYLES[place][0]
         if style not in STYLES[place]:
-            raise DefinitionError(f"the {place} parameter {name!r} cannot have the style {style!r}.")
+            raise DefinitionError(f"{name!r} cannot have the style {style!r}, only {', '.join(STYLES[place])}.")
         explode = style == "form" if node.get("explode") is None else field(node, "explode", bool)
         keeps_reserved = field(node, "allowReserved", bool) or (place == "path" and node.get("x-multi-segment") is True)
         return cls(name, place, style, explode, keeps_reserved, any(map(is_json, field(node, "content", dict))))
@@ -55,6 +56,15 @@ class Parameter:
             return [(_escaped(name), text) for name, held in value.items() for text in self._items(held)]
         texts = self._items(value) if self.explode else [_DELIMITERS.get(self.style, ",").join(self._flat(value))]
         return [(_escaped(self.name), text) for text in texts]
+
+    def pairs_beside(self, others: Collection[str], value: Any) -> list[Pair]:
+        """The keys of an exploded object become names, and must not pass for `others`, unchecked. Raises `Fault`."""
+        pairs = self.pairs(value)
+        for name in {unquote(name) for name, _ in pairs}.intersection(others) - {self.name}:
+            raise Fault(
+                f"Nothing was sent. {name!r} is a field of its own, so leave it out of {self.name!r}.", "invalid"
+            )
+        return pairs
 
     def text(self, value: Any) -> str:
         """For a path or a header."""
