@@ -120,6 +120,10 @@ def test_a_request_for_input_that_cannot_be_read_is_no_success(outcome_of, asked
     assert (outcome.status, "asked for more input" in outcome.text) == ("failed", True)
 
 
+def test_a_block_with_no_type_is_read_by_its_fields(outcome_of):
+    assert outcome_of(result={"content": [{"text": "done"}]}, revision="2026-07-28").text == "done"
+
+
 def test_it_is_so_too_from_a_server_that_sends_ids_back_as_text(outcome_of):
     assert outcome_of(result={"content": "done"}, quotes_ids=True).text == "done"
 

@@ -43,6 +43,8 @@ async def call(client: Client, tool: str, arguments: dict[str, Any], name: str, 
                 raise Unsent from None
             raise _fault(name, error, shorten(masked(error.message), 2000), *refusals[-1:]) from None
     raw = result.model_dump(by_alias=True, mode="json", exclude_unset=True)
+    for written, block in zip(raw.get("content", []), result.content, strict=True):
+        written["type"] = block.type  # the SDK may have inferred it
     if not result.is_error:
         return read_result(raw)
     failure = read_result(json.loads(json.dumps(raw), object_hook=lambda fields: _with_masks(fields, masked)))
