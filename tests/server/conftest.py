@@ -8,6 +8,7 @@ from agent_reach import Context
 from agent_reach.server.app import application
 from agent_reach.server.grant import Grant, grants_by_token
 from agent_reach.server.listening import bound
+from agent_reach.server.protocol import Http
 
 HOLDERS = {
     "u1": {"scopes": ["support"]},
@@ -26,7 +27,7 @@ def serve(make_agent, closing):
         agent = make_agent(*tools, **{"encoder": "keywords", "tokens": tokens} | settings)
         grants = grants_by_token(agent.reach.config, "owner".ljust(16, "-"), Grant(Context(), "owner", is_owner=True))
         listener = closing(bound("127.0.0.1", 0))
-        server = uvicorn.Server(uvicorn.Config(application(agent, grants, []), log_config=None, ws="none"))
+        server = uvicorn.Server(uvicorn.Config(application(agent, grants, []), http=Http, log_config=None, ws="none"))
         running = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         running.start()

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from agent_reach.background import BackgroundLoop
 from agent_reach.errors import ConfigError
 from agent_reach.server.gate import refused
+from agent_reach.server.protocol import Http
 
 SECONDS_TO_FINISH = 20
 
@@ -41,7 +42,7 @@ def serve(app: ASGIApp, listener: socket.socket, loop: BackgroundLoop) -> None:
 async def _serve(draining: "_Draining", listener: socket.socket) -> None:
     config = uvicorn.Config(
         draining,
-        http="h11",
+        http=Http,
         ws="none",
         log_config=None,
         access_log=False,

@@ -1,0 +1,100 @@
+"""HTTP itself, over a bare socket."""
+
+import json
+import socket
+import time
+from contextlib import suppress
+from http.client import HTTPResponse
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.helpers import echo
+
+TOKEN = b"Authorization: Bearer owner-----------\r\n"
+POST = b"POST /v1/call HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+OFFER = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
+HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
+
+
+@pytest.fixture
+def line(serve):
+    with socket.create_connection(("127.0.0.1", urlsplit(serve(echo({"n": {}})).url).port), timeout=30) as line:
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        yield line
+
+
+def call(n, *, chunked=False, trailers=b""):
+    """The end of the head, and the body."""
+    body = json.dumps({"name": "echo", "arguments": {"n": n}}).encode()
+    if chunked:
+        return b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n%b\r\n" % (len(body), body, trailers)
+    return b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+
+
+def answer_on(line):
+    with HTTPResponse(line) as response:
+        response.begin()
+        return response.status, response.read()
+
+
+def all_from(line):
+    heard = b""
+    with suppress(ConnectionResetError):
+        while more := line.recv(65536):
+            heard += more
+    return heard
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+@pytest.mark.parametrize("piece", [7, 10_000])
+def test_an_offer_to_upgrade_is_declined_and_its_request_served(line, chunked, piece):
+    for n in range(2):
+        request = POST + TOKEN + OFFER + call(n, chunked=chunked)
+        for start in range(0, len(request), piece):
+            line.sendall(request[start : start + piece])
+            time.sleep(0.001)
+        status, body = answer_on(line)
+        assert (status, json.loads(body)["value"]) == (200, {"n": n})
+
+
+def test_requests_that_are_sent_together_are_each_answered_once(line):
+    line.sendall(HEALTH + b"\r\n" + HEALTH + OFFER + b"\r\n" + HEALTH + b"Connection: close\r\n\r\n")
+    assert all_from(line).count(b"200 OK") == 3
+
+
+def test_too_many_together_end_the_connection(line):
+    line.sendall((HEALTH + b"\r\n") * 200)
+    assert all_from(line).count(b"200 OK") < 200
+
+
+@pytest.mark.parametrize("start", [HEALTH + b"X: ", b"GET /", POST + TOKEN + call(1, chunked=True)[:-2] + b"X: "])
+def test_a_head_or_a_trailer_without_end_is_refused(line, start):
+    line.sendall(start)
+    time.sleep(0.05)
+    line.sendall(b"x" * (64 * 2**10 + 1))
+    assert answer_on(line) == (400, b"The headers of a request may have 65,536 bytes.")
+
+
+def test_the_limit_holds_for_each_head_and_not_for_a_body(line):
+    for n in range(3):
+        line.sendall(POST + TOKEN + b"X: %b\r\n" % (b"x" * 40_000) + call(str(n) * 300_000))
+        assert answer_on(line)[0] == 200
+
+
+def test_a_trailer_is_no_header(line):
+    line.sendall(POST + call(1, chunked=True, trailers=TOKEN))
+    assert answer_on(line)[0] == 401
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"CONNECT localhost:1 HTTP/1.1\r\n\r\n",
+        b"\x16\x03\x01 no HTTP\r\n\r\n",
+        POST + OFFER + b"Content-Length: 3\r\n" + call(1, chunked=True),
+    ],
+)
+def test_what_cannot_be_read_is_refused(line, sent):
+    line.sendall(sent)
+    assert answer_on(line) == (400, b"This is not a valid HTTP request.")
