@@ -201,6 +201,7 @@ def test_a_resumed_run_keeps_what_it_found(driver, shop, server, pay_supplier):
     agent.ask(PAY)
     agent.decide(True)
     assert ["get_weather" in server.tool_names(step) for step in range(3)] == [False, True, True]
+    assert shop.stats().overall.routes == 1
 
 
 def test_the_brakes_hold_across_an_approval(driver, shop, server, pay_supplier):

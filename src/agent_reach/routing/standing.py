@@ -4,6 +4,7 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 from agent_reach.catalog.context import Caller, Owner
@@ -67,12 +68,12 @@ class StandingRoutes:
     def current(self, request: Request) -> Route:
         """A request that is new starts a turn. It is routed again only if the caller's tools have changed.
 
-        Without a user's message it starts none: a framework also lists its tools to read a saved run back.
+        Without a user's message it starts none and is not counted, since that is how a saved run is read back.
         """
         view, kept = self._router._view(request.caller.context), self._kept.get(request.key)
         if kept is None or (kept.view.shelf, kept.view.hidden) != (view.shelf, view.hidden):
-            is_new = kept is None and bool(request.mark)
-            route = self._router.route(request.text, request.caller, request.history or None, new_turn=is_new)
+            routing = partial(self._router.route, new_turn=kept is None) if request.mark else self._router.preview
+            route = routing(request.text, request.caller, request.history or None)
             kept = _Kept(self._as_wide(route, kept.route, request, view) if kept else route, view)
         return self._kept.put(request.key, kept).route
 
