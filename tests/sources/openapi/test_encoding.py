@@ -142,15 +142,15 @@ def test_multipart_takes_styles_from_3_1_on(load, api, version, rule, value, wri
 
 
 @pytest.mark.parametrize("where", ["query", "cookie", "application/x-www-form-urlencoded", "multipart/form-data"])
-def test_the_keys_of_an_object_cannot_set_the_field_beside_it(load, api, where):
-    role = {"enum": ["user"]}
-    declared = {"parameters": [parameter("role", where, role), parameter("more", where)]}
+def test_the_free_keys_of_an_object_cannot_set_the_field_beside_it(load, api, where):
+    schemas = {"role": {"enum": ["user"]}, "sort": TEXT, "more": fields(sort=TEXT) | {"additionalProperties": True}}
+    declared = {"parameters": [parameter(name, where, schema) for name, schema in schemas.items()]}
     if "/" in where:
-        declared = {"requestBody": body(fields(role=role, more={}), where, encoding={"more": {"explode": True}})}
+        declared = {"requestBody": body(fields(**schemas), where, encoding={"more": {"explode": True}})}
     reach = load(one("post", **declared))
     outcome = reach.call("op", {"more": {"role": "admin"}})
     assert (outcome.status, "'role' is a field of its own" in outcome.text, api.seen) == ("invalid", True, [])
-    assert reach.call("op", {"more": {"more": 1, "other": 2}}).status == "ok"
+    assert reach.call("op", {"more": {"more": 1, "other": 2, "sort": "declared"}}).status == "ok"
 
 
 def test_files_stay_files_in_any_style(load, api):

@@ -12,6 +12,9 @@ from agent_reach.sources.openapi.document import Node, field
 from agent_reach.sources.openapi.media import FORM, JSON, MULTIPART, essence, is_json
 from agent_reach.sources.openapi.styles import Pair, Parameter, as_text, joined_pairs, json_text
 
+Keys = dict[str, set[str]]
+"""Each field, with the keys that its schema declares if it is an object."""
+
 _BYTES = "application/octet-stream"
 _OF_STYLE = {"style", "explode", "allowReserved"}
 _Part = tuple[str, tuple[str | None, bytes, str | None]]
@@ -24,13 +27,11 @@ class Body:
     media_type: str
     styles: dict[str, Parameter]
     part_types: dict[str, str]
-    fields: frozenset[str]
+    fields: Keys
     files: frozenset[str]
 
     @classmethod
-    def declared(
-        cls, media_type: str, node: Node, fields: frozenset[str], files: frozenset[str], *, is_3_0: bool
-    ) -> Self:
+    def declared(cls, media_type: str, node: Node, fields: Keys, files: frozenset[str], *, is_3_0: bool) -> Self:
         takes_styles = essence(media_type) == FORM or (essence(media_type) == MULTIPART and not is_3_0)
         encoding = field(node, "encoding", dict)
         rules = {str(name): field(encoding, name, dict) for name in encoding}
@@ -61,14 +62,17 @@ class Body:
         """With no style of its own, a list repeats the field and an object is JSON."""
         as_json = isinstance(value, dict) or is_json(self.part_types.get(name))
         style = self.styles.get(name) or Parameter(name, "query", "form", explode=True, as_json=as_json)
-        return style.pairs_beside(self.fields, value)
+        return style.pairs_beside(self._others(name), value)
 
     def _parts(self, name: str, value: Any) -> Iterable[_Part]:
         """A style names and joins as in a query, but escapes nothing."""
         if name not in self.styles:
             return self._typed_parts(name, value)
-        pairs = replace(self.styles[name], keeps_reserved=False).pairs_beside(self.fields, value)
+        pairs = replace(self.styles[name], keeps_reserved=False).pairs_beside(self._others(name), value)
         return [(unquote(key), (None, unquote(text).encode(), None)) for key, text in pairs]
+
+    def _others(self, name: str) -> set[str]:
+        return self.fields.keys() - self.fields.get(name, ())
 
     def _typed_parts(self, name: str, value: Any) -> Iterator[_Part]:
         declared = "" if "*" in self.part_types.get(name, "") else self.part_types.get(name, "")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from agent_reach.catalog.foreign import Fault
 from agent_reach.catalog.schema import Schema, alternatives
 from agent_reach.errors import DefinitionError
-from agent_reach.sources.openapi.bodies import Body, has_structure, is_file, sent_as
+from agent_reach.sources.openapi.bodies import Body, Keys, has_structure, is_file, sent_as
 from agent_reach.sources.openapi.document import Document, Node, Operation, field, prose
 from agent_reach.sources.openapi.flattening import Fields, fields_of
 from agent_reach.sources.openapi.headers import is_header_name
@@ -41,9 +41,10 @@ class BodyInput(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
-    """`parameters` are by the names of their arguments."""
+    """`parameters` are by the names of their arguments, and so are the `keys` that each one's schema declares."""
 
     parameters: dict[str, Parameter]
+    keys: Keys
     body: BodyInput | None
 
 
@@ -66,7 +67,9 @@ class InputReader:
         body = self._add_body(self._document.resolved(field(operation.own, "requestBody", dict)), arguments)
         schema = {"type": "object", "properties": arguments.properties}
         schema |= {"required": arguments.required} if arguments.required else {}
-        return Inputs(parameters, body), self._schemas.standalone(schema)
+        root = self._schemas.standalone(schema)
+        keys = _keys_of([(argument, root["properties"][argument]) for argument in parameters], root)
+        return Inputs(parameters, keys, body), root
 
     def _declared(self, operation: Operation, is_reserved: IsReserved) -> dict[tuple[str, str], Node]:
         """Those of the path come first, and so keep their names. The operation's own replace its path's."""
@@ -95,8 +98,8 @@ class InputReader:
         if not has_structure(media_type):
             schema = _as_text(schema, media_type)
         fields = fields_of(schema, self._schemas)
-        names, files = self._form_of(schema, essence(media_type))
-        body = Body.declared(media_type, media, names, files, is_3_0=self._document.is_3_0)
+        keys, files = self._form_of(schema, essence(media_type))
+        body = Body.declared(media_type, media, keys, files, is_3_0=self._document.is_3_0)
         if fields is None or fields.properties.keys() & arguments.properties.keys():
             name = "body" if "body" not in arguments.properties else _unused("request_body", [*arguments.properties])
             arguments.properties[name] = _described(schema, prose(node, "description"))
@@ -108,12 +111,19 @@ class InputReader:
         arguments.required.extend(fields.required * is_required)
         return BodyInput(body, is_required, None, tuple(fields.properties), tuple(fields.required))
 
-    def _form_of(self, body: Schema, media_type: str) -> tuple[frozenset[str], frozenset[str]]:
+    def _form_of(self, body: Schema, media_type: str) -> tuple[Keys, frozenset[str]]:
         """The fields of a form, in any of its shapes, and those of them that hold a file or a list of files."""
         root = self._schemas.standalone(body) if media_type in (FORM, MULTIPART) else {}
         fields = [pair for shape in alternatives(root, root) for pair in shape.get("properties", {}).items()]
         files = (name for name, held in fields if media_type == MULTIPART and _holds_file(held, root))
-        return frozenset(name for name, _ in fields), frozenset(files)
+        return _keys_of(fields, root), frozenset(files)
+
+
+def _keys_of(fields: list[tuple[str, Any]], root: Schema) -> Keys:
+    keys: Keys = {name: set() for name, _ in fields}
+    for name, held in fields:
+        keys[name].update(key for shape in alternatives(held, root) for key in shape.get("properties", ()))
+    return keys
 
 
 def _holds_file(schema: Any, root: Schema) -> bool:

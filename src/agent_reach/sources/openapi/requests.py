@@ -67,7 +67,7 @@ class RequestForm:
         """The keys of an exploded object become names, and could pass for one that is reserved."""
         given = self._given(place, arguments)
         names = {parameter.name for _, parameter, _ in given}
-        pairs = [pair for _, parameter, value in given for pair in parameter.pairs_beside(names, value)]
+        pairs = [pair for at, each, value in given for pair in each.pairs_beside(names - self.inputs.keys[at], value)]
         for name, _ in pairs:
             if self.is_reserved(place, unquote(name)):
                 raise Fault(f"Nothing was sent. {unquote(name)!r} is not yours to set. Leave it out.", "invalid")
