@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from agent_reach import Tool
 from tests.helpers import echo
 
 TOKEN = b"Authorization: Bearer owner-----------\r\n"
@@ -19,7 +20,8 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n"
 
 @pytest.fixture
 def line(serve):
-    with socket.create_connection(("127.0.0.1", urlsplit(serve(echo({"n": {}})).url).port), timeout=30) as line:
+    url = serve(echo({"n": {}}), Tool("get_slowly", handler=lambda: time.sleep(0.1) or "late")).url
+    with socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30) as line:
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         yield line
 
@@ -58,9 +60,26 @@ def test_an_offer_to_upgrade_is_declined_and_its_request_served(line, chunked, p
         assert (status, json.loads(body)["value"]) == (200, {"n": n})
 
 
-def test_requests_that_are_sent_together_are_each_answered_once(line):
-    line.sendall(HEALTH + b"\r\n" + HEALTH + OFFER + b"\r\n" + HEALTH + b"Connection: close\r\n\r\n")
-    assert all_from(line).count(b"200 OK") == 3
+def test_an_offer_may_come_on_a_connection_that_has_been_used(line):
+    for n, offer in enumerate([b"", OFFER, b""]):
+        line.sendall(POST + TOKEN + offer + call(n))
+        assert json.loads(answer_on(line)[1])["value"] == {"n": n}
+
+
+@pytest.mark.parametrize("offer", [b"", OFFER])
+def test_requests_that_are_sent_together_are_each_answered_once(line, offer):
+    line.sendall(HEALTH + offer + b"\r\n" + HEALTH + b"Connection: close\r\n\r\n" + HEALTH + b"\r\n")
+    assert all_from(line).count(b"200 OK") == 2
+
+
+def test_a_stream_is_not_sent_in_chunks_to_a_client_of_http_1_0(line):
+    meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+    params = {"name": "get_slowly", "_meta": meta}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
+    head = POST.replace(b"/v1/call HTTP/1.1", b"/mcp HTTP/1.0") + TOKEN + b"Content-Length: %d\r\n" % len(body)
+    head += b"MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: get_slowly\r\n"
+    line.sendall(head + b"Accept: application/json, text/event-stream\r\n\r\n" + body)
+    assert json.loads(all_from(line).partition(b"\r\n\r\n")[2])["result"]["content"][0]["text"] == "late"
 
 
 def test_too_many_together_end_the_connection(line):
@@ -90,11 +109,12 @@ def test_a_trailer_is_no_header(line):
 @pytest.mark.parametrize(
     "sent",
     [
-        b"CONNECT localhost:1 HTTP/1.1\r\n\r\n",
+        b"GET /health HTTP/1.1\r\n\r\n",
+        HEALTH + b"Host: other.test\r\n\r\n",
         b"\x16\x03\x01 no HTTP\r\n\r\n",
         POST + OFFER + b"Content-Length: 3\r\n" + call(1, chunked=True),
     ],
 )
 def test_what_cannot_be_read_is_refused(line, sent):
     line.sendall(sent)
-    assert answer_on(line) == (400, b"This is not a valid HTTP request.")
+    assert answer_on(line) == (400, b"Invalid HTTP request received.")

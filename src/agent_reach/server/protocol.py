@@ -1,6 +1,7 @@
-"""uvicorn's HTTP on httptools, held to limits, and able to decline an upgrade without losing the request's body."""
+"""uvicorn's HTTP on httptools, held to limits. A connection that it would get wrong is left to h11, which is slower."""
 
-from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
+from httptools import HttpParserError, HttpParserUpgrade
+from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 64 * 2**10
@@ -12,20 +13,23 @@ class Http(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(b"")  # stops the timer of an idle connection
+        if self.scope is None and data.partition(b"\r\n")[0].endswith(b" HTTP/1.0"):  # which knows no chunks
+            self._leave_to_h11(data)
+            return
         self._head_bytes += len(data)
         try:
-            while data:
-                data = self._left_after_parsing(data)
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as offer:  # as Java's client makes. The parser would drop the request's body
+            self._leave_to_h11(self._head() + data[offer.args[0] :])
         except HttpParserError:
-            return self.send_400_response("This is not a valid HTTP request.")
-        if self._head_bytes > MAX_HEAD_BYTES:
-            self.send_400_response(f"The headers of a request may have {MAX_HEAD_BYTES:,} bytes.")
-        elif len(self.pipeline) > MAX_PIPELINED:
-            self.transport.close()
-        return None
+            self.send_400_response("Invalid HTTP request received.")
+        else:
+            self._check_limits()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
+        if sum(name == b"host" for name, _ in self.headers) != 1:
+            raise HttpParserError("A request names one host.")
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self.headers = []  # or trailers would pass for headers
@@ -38,15 +42,21 @@ class Http(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
-    def _left_after_parsing(self, data: bytes) -> bytes:
-        """The parser stops at an offer to upgrade, as Java's client makes, so that request is read again without it."""
-        try:
-            self.parser.feed_data(data)
-        except HttpParserUpgrade as offer:
-            method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-            if method == b"CONNECT":
-                raise HttpParserError from None
-            headers = b"".join(b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
-            self.parser = HttpRequestParser(self)
-            return b"%b %b HTTP/%b\r\n%b\r\n%b" % (method, self.url, version, headers, data[offer.args[0] :])
-        return b""
+    def _check_limits(self) -> None:
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self.send_400_response(f"The headers of a request may have {MAX_HEAD_BYTES:,} bytes.")
+        elif len(self.pipeline) > MAX_PIPELINED:
+            self.transport.close()
+
+    def _head(self) -> bytes:
+        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join([first, *map(b": ".join, self.headers), b"", b""])
+
+    def _leave_to_h11(self, unread: bytes) -> None:
+        if self.cycle is not None and not self.cycle.response_complete:  # two would write at once
+            self.transport.close()
+            return
+        self.connections.discard(self)
+        self.transport.set_protocol(h11 := H11Protocol(self.config, self.server_state, self.app_state))
+        h11.connection_made(self.transport)
+        h11.data_received(unread)
