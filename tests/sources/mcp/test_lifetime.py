@@ -2,16 +2,19 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
+from select import select
 
 import pytest
 
 from agent_reach import DefinitionError, Reach
 from agent_reach.sources.mcp import connection
 from agent_reach.sources.mcp import server as upkeep
+from agent_reach.sources.mcp.transports import Line
 from tests.helpers import start_python, wait_until
 from tests.mcp_servers import HERE, READS, Scripted, config, is_running, tool
 
@@ -47,6 +50,19 @@ def test_a_server_that_dies_while_idle_is_reported_and_restarted(make, caplog):
     wait_until(lambda: len(server.events("started")) == 2)
     assert "The MCP server s is down, and will be tried again. It was killed." in caplog.text
     assert reach.call("s__a").status == "ok"
+
+
+def test_a_dead_servers_last_words_are_waited_for(make, caplog, monkeypatch):
+    listen = Line._listen
+
+    def listen_late(line, pipe):
+        select([pipe], [], [])
+        time.sleep(0.1)
+        listen(line, pipe)
+
+    monkeypatch.setattr(Line, "_listen", listen_late)
+    make(config(absent={"command": "nonesuch"}))
+    assert "Cannot run nonesuch" in caplog.text
 
 
 def test_slow_and_dead_servers_hold_up_no_other_and_join_later(make, caplog, monkeypatch):

@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TextIO
 
+import anyio
 import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
@@ -68,7 +69,8 @@ class Line:
                     yield streams
             finally:
                 errlog.close()
-                await asyncio.to_thread(reader.join, 0.5)
+                with anyio.CancelScope(shield=True):  # a server that ends cancels us, and its last words say why
+                    await asyncio.to_thread(reader.join, 0.5)
 
     @contextmanager
     def _stderr(self) -> Iterator[tuple[TextIO, threading.Thread]]:
