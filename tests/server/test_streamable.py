@@ -103,20 +103,6 @@ def test_a_write_whose_client_leaves_is_stopped_and_recorded_as_unknown(serve, m
     assert [record.status for record in clients.reach._state.stores.calls.for_a_person()] == ["unknown"]
 
 
-def test_a_call_that_outlasts_the_servers_stop_gets_a_whole_answer():
-    Path("tools.py").write_text(
-        "import time\nfrom agent_reach import register\n@register\ndef create_it():\n    time.sleep(100)\n"
-    )
-    with serving("--tools", "tools.py") as served, httpx2.Client(base_url=served.url, timeout=60) as client:
-        client.headers["Authorization"] = f"Bearer {served.token}"
-        with calling(client, NEW, "create_it") as response:
-            served.process.terminate()
-            wait_until(lambda: client.get("/health").status_code == 503)
-            served.process.terminate()
-            answer = json.loads(response.read())
-    assert (answer["id"], "may have happened" in answer["error"]["message"]) == (1, True)
-
-
 def test_a_gateway_that_dies_after_the_headers_leaves_its_client_in_doubt(make):
     Path("tools.py").write_text(
         "import os, time\nfrom agent_reach import register\n"

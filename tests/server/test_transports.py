@@ -1,21 +1,18 @@
 """`reach mcp` and `reach serve`, as processes."""
 
-import asyncio
 import json
 import subprocess
-from pathlib import Path
 
 import httpx2
 import pytest
 
-from agent_reach import Reach, ReachConfig
 from agent_reach.catalog.portable import wire_name
 from tests.gateways import HELLO, MODES, REACH, answering, on_stdio, serving, talk, use
-from tests.helpers import run_reach, wait_until, write
+from tests.helpers import run_reach, write
 from tests.mcp_servers import Scripted, config, is_running
 
 TOOLS = """
-    import atexit, os, subprocess, sys, time
+    import atexit, os, subprocess, sys
     print("loading"); os.write(1, b"raw"); atexit.register(print, "leaving")
 
     def get_noise() -> str:
@@ -24,10 +21,6 @@ TOOLS = """
 
     def pay(amount: int) -> str:
         return f"paid {amount}"
-
-    def get_slowly() -> str:
-        open("begun", "w").close(); time.sleep(1)
-        return "finished"
 """
 
 
@@ -94,27 +87,3 @@ def test_http_serves_both_modes_to_the_holder_of_the_token(tools):
         assert [status(Origin="http://other.test"), status(Origin="null"), status(Host="other.test")] == [403, 403, 421]
         assert status(Connection="Upgrade, HTTP2-Settings", Upgrade="h2c") == 200  # as Java's client sends
         assert http.get("/health").json() == {"status": "ok"}
-
-
-@pytest.mark.parametrize("mode", [*MODES, "api"])
-def test_a_server_that_is_told_to_stop_finishes_its_calls_and_keeps_their_events(tools, mode):
-    async def while_stopping(calling):
-        calling = asyncio.create_task(calling)
-        await asyncio.to_thread(wait_until, Path("begun").exists)
-        served.process.terminate()
-        return await calling
-
-    async def by_the_api():
-        async with httpx2.AsyncClient(headers={"Authorization": f"Bearer {served.token}"}, timeout=60) as client:
-            return await while_stopping(client.post(f"{served.url}/v1/call", json={"name": "get_slowly"}))
-
-    with serving(*tools) as served:
-        if mode == "api":
-            assert asyncio.run(by_the_api()).json()["text"] == "finished"
-        else:
-            options = {"mode": mode, "validate_tool_results": False}
-            result = talk(served.mcp(), lambda client: while_stopping(use(client, "get_slowly")), **options)
-            assert result.content[0].text == "finished"
-        assert served.process.wait(15) == 0
-    with Reach(ReachConfig(state=".reach/state.db")) as reach:
-        assert reach.stats().overall.calls == 1

@@ -42,11 +42,11 @@ class Limits:
             return await refusal(scope, receive, send)
         self._open[id(grant)] += 1
         try:
-            body = await _body(Request(scope, receive), MAX_ANONYMOUS_BYTES if grant is None else MAX_BODY_BYTES)
+            body = await read_body(Request(scope, receive), MAX_ANONYMOUS_BYTES if grant is None else MAX_BODY_BYTES)
             await (
                 body(scope, receive, send)
                 if isinstance(body, Response)
-                else self._app(scope, _again(body, receive), send)
+                else self._app(scope, replaying(body, receive), send)
             )
         finally:
             self._open[id(grant)] -= 1
@@ -67,7 +67,7 @@ def check_rate(rate: str) -> None:
         raise ConfigError(f"Bad setting. request_rate must be {expected}.") from None
 
 
-async def _body(request: Request, most: int) -> bytes | Response:
+async def read_body(request: Request, most: int) -> bytes | Response:
     body, declared = bytearray(), int(request.headers.get("content-length", 0))
     try:
         async with asyncio.timeout(SECONDS_FOR_A_BODY):
@@ -88,7 +88,7 @@ def _nests_too_deeply(body: bytearray) -> bool:
     return any(depth > MAX_NESTING for depth in depths)
 
 
-def _again(body: bytes, receive: Receive) -> Receive:
+def replaying(body: bytes, receive: Receive) -> Receive:
     unread: list[Message] = [{"type": "http.request", "body": body}]
 
     async def replay() -> Message:
