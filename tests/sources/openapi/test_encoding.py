@@ -153,6 +153,24 @@ def test_the_free_keys_of_an_object_cannot_set_the_field_beside_it(load, api, wh
     assert reach.call("op", {"more": {"more": 1, "other": 2, "sort": "declared"}}).status == "ok"
 
 
+@pytest.mark.parametrize("where", ["query", "field", "form"])
+@pytest.mark.parametrize(("other", "status"), [({"additionalProperties": TEXT}, "invalid"), (TEXT, "ok")])
+def test_a_key_is_free_unless_every_shape_declares_it(load, api, where, other, status):
+    role = {"enum": ["user"]}
+    more = {"anyOf": [fields(role=TEXT), other]}
+    declared = {"parameters": [parameter("role", "query", role), parameter("more", "query", more)]}
+    arguments = {"more": {"role": "admin"}}
+    if where != "query":
+        form = fields(role=role, more=more)
+        if where == "form":
+            form, arguments = {"anyOf": [fields(role=role, more=fields(role=TEXT)), other]}, {"body": arguments}
+        declared = {
+            "requestBody": body(form, "application/x-www-form-urlencoded", encoding={"more": {"explode": True}})
+        }
+    outcome = load(one("post", **declared)).call("op", arguments)
+    assert (outcome.status, "'role' is a field of its own" in outcome.text) == (status, status == "invalid")
+
+
 def test_files_stay_files_in_any_style(load, api):
     schema = fields(files={"type": "array", "items": {"type": "string", "format": "binary"}})
     form = body(schema, "multipart/form-data", encoding={"files": {"style": "simple"}})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.foreign import Fault
-from agent_reach.catalog.schema import Schema, alternatives
+from agent_reach.catalog.schema import Schema, alternatives, types_of
 from agent_reach.errors import DefinitionError
 from agent_reach.sources.openapi.bodies import Body, Keys, has_structure, is_file, sent_as
 from agent_reach.sources.openapi.document import Document, Node, Operation, field, prose
@@ -68,7 +68,7 @@ class InputReader:
         schema = {"type": "object", "properties": arguments.properties}
         schema |= {"required": arguments.required} if arguments.required else {}
         root = self._schemas.standalone(schema)
-        keys = _keys_of([(argument, root["properties"][argument]) for argument in parameters], root)
+        keys = {argument: _keys_of([root["properties"][argument]], root) for argument in parameters}
         return Inputs(parameters, keys, body), root
 
     def _declared(self, operation: Operation, is_reserved: IsReserved) -> dict[tuple[str, str], Node]:
@@ -114,16 +114,21 @@ class InputReader:
     def _form_of(self, body: Schema, media_type: str) -> tuple[Keys, frozenset[str]]:
         """The fields of a form, in any of its shapes, and those of them that hold a file or a list of files."""
         root = self._schemas.standalone(body) if media_type in (FORM, MULTIPART) else {}
-        fields = [pair for shape in alternatives(root, root) for pair in shape.get("properties", {}).items()]
+        shapes = _fields_by_shape(root, root)
+        fields = [pair for shape in shapes for pair in shape.items()]
+        keys = {name: _keys_of([shape.get(name, True) for shape in shapes], root) for name in dict(fields)}
         files = (name for name, held in fields if media_type == MULTIPART and _holds_file(held, root))
-        return _keys_of(fields, root), frozenset(files)
+        return keys, frozenset(files)
 
 
-def _keys_of(fields: list[tuple[str, Any]], root: Schema) -> Keys:
-    keys: Keys = {name: set() for name, _ in fields}
-    for name, held in fields:
-        keys[name].update(key for shape in alternatives(held, root) for key in shape.get("properties", ()))
-    return keys
+def _fields_by_shape(schema: Any, root: Schema) -> list[Schema]:
+    return [shape.get("properties", {}) for shape in alternatives(schema, root) if "object" in types_of([shape])]
+
+
+def _keys_of(choices: list[Any], root: Schema) -> set[str]:
+    """Those that are declared whichever shape a value takes: in another, the same key would go unchecked."""
+    shapes = [set(fields) for schema in choices for fields in _fields_by_shape(schema, root)]
+    return set.intersection(*shapes) if shapes else set()
 
 
 def _holds_file(schema: Any, root: Schema) -> bool:
