@@ -34,6 +34,12 @@ def call(n, *, chunked=False, trailers=b""):
     return b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
 
 
+def trickle(line, request, piece):
+    for start in range(0, len(request), piece):
+        line.sendall(request[start : start + piece])
+        time.sleep(0.001)
+
+
 def answer_on(line):
     with HTTPResponse(line) as response:
         response.begin()
@@ -50,14 +56,12 @@ def all_from(line):
 
 @pytest.mark.parametrize("chunked", [False, True])
 @pytest.mark.parametrize("piece", [7, 10_000])
-def test_an_offer_to_upgrade_is_declined_and_its_request_served(line, chunked, piece):
+def test_an_offer_to_upgrade_is_declined_and_its_request_served(line, caplog, chunked, piece):
     for n in range(2):
-        request = POST + TOKEN + OFFER + call(n, chunked=chunked)
-        for start in range(0, len(request), piece):
-            line.sendall(request[start : start + piece])
-            time.sleep(0.001)
+        trickle(line, POST + TOKEN + OFFER + call(n, chunked=chunked), piece)
         status, body = answer_on(line)
         assert (status, json.loads(body)["value"]) == (200, {"n": n})
+    assert "upgrade" not in caplog.text
 
 
 def test_an_offer_may_come_on_a_connection_that_has_been_used(line):
@@ -68,22 +72,31 @@ def test_an_offer_may_come_on_a_connection_that_has_been_used(line):
 
 @pytest.mark.parametrize("offer", [b"", OFFER])
 def test_requests_that_are_sent_together_are_each_answered_once(line, offer):
-    line.sendall(HEALTH + offer + b"\r\n" + HEALTH + b"Connection: close\r\n\r\n" + HEALTH + b"\r\n")
-    assert all_from(line).count(b"200 OK") == 2
+    line.sendall((HEALTH + offer + b"\r\n") * 2 + HEALTH + b"Connection: close\r\n\r\n" + HEALTH + b"\r\n")
+    assert all_from(line).count(b"200 OK") == 3
 
 
-def test_a_stream_is_not_sent_in_chunks_to_a_client_of_http_1_0(line):
+@pytest.mark.parametrize("piece", [7, 10_000])
+def test_a_stream_is_not_sent_in_chunks_to_a_client_of_http_1_0(line, piece):
     meta = {"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
     params = {"name": "get_slowly", "_meta": meta}
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
     head = POST.replace(b"/v1/call HTTP/1.1", b"/mcp HTTP/1.0") + TOKEN + b"Content-Length: %d\r\n" % len(body)
     head += b"MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: get_slowly\r\n"
-    line.sendall(head + b"Accept: application/json, text/event-stream\r\n\r\n" + body)
+    trickle(line, head + b"Accept: application/json, text/event-stream\r\n\r\n" + body, piece)
     assert json.loads(all_from(line).partition(b"\r\n\r\n")[2])["result"]["content"][0]["text"] == "late"
 
 
-def test_too_many_together_end_the_connection(line):
-    line.sendall((HEALTH + b"\r\n") * 200)
+def test_a_connection_keeps_to_its_version(line):
+    line.sendall(HEALTH + b"\r\n")
+    assert answer_on(line)[0] == 200
+    line.sendall(HEALTH.replace(b"1.1", b"1.0") + b"\r\n")
+    assert answer_on(line)[0] == 400
+
+
+@pytest.mark.parametrize("offer", [b"", OFFER])
+def test_too_many_together_end_the_connection(line, offer):
+    line.sendall((HEALTH + offer + b"\r\n") * 200)
     assert all_from(line).count(b"200 OK") < 200
 
 
@@ -95,9 +108,10 @@ def test_a_head_or_a_trailer_without_end_is_refused(line, start):
     assert answer_on(line) == (400, b"The headers of a request may have 65,536 bytes.")
 
 
-def test_the_limit_holds_for_each_head_and_not_for_a_body(line):
+@pytest.mark.parametrize("offer", [b"", OFFER])
+def test_the_limit_holds_for_each_head_and_not_for_a_body(line, offer):
     for n in range(3):
-        line.sendall(POST + TOKEN + b"X: %b\r\n" % (b"x" * 40_000) + call(str(n) * 300_000))
+        trickle(line, POST + TOKEN + offer + b"X: %b\r\n" % (b"x" * 40_000) + call(str(n) * 300_000), 20_000)
         assert answer_on(line)[0] == 200
 
 
@@ -111,6 +125,7 @@ def test_a_trailer_is_no_header(line):
     [
         b"GET /health HTTP/1.1\r\n\r\n",
         HEALTH + b"Host: other.test\r\n\r\n",
+        b"CONNECT localhost:80 HTTP/1.1\r\nHost: localhost\r\n\r\n",
         b"\x16\x03\x01 no HTTP\r\n\r\n",
         POST + OFFER + b"Content-Length: 3\r\n" + call(1, chunked=True),
     ],

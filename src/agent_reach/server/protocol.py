@@ -1,6 +1,6 @@
-"""uvicorn's HTTP on httptools, held to limits. A connection that it would get wrong is left to h11, which is slower."""
+"""uvicorn's HTTP on httptools, held to limits, and kept from the two requests that it would get wrong."""
 
-from httptools import HttpParserError, HttpParserUpgrade
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -10,26 +10,28 @@ MAX_PIPELINED = 100
 
 class Http(HttpToolsProtocol):
     _head_bytes = 0  # since a head last ended or a body went on, so trailers count too
+    _opening = b""  # all that has come until the first request is taken up
 
     def data_received(self, data: bytes) -> None:
         super().data_received(b"")  # stops the timer of an idle connection
-        if self.scope is None and data.partition(b"\r\n")[0].endswith(b" HTTP/1.0"):  # which knows no chunks
-            self._leave_to_h11(data)
-            return
+        self._opening = self._opening + data if self.cycle is None else b""
         self._head_bytes += len(data)
         try:
-            self.parser.feed_data(data)
-        except HttpParserUpgrade as offer:  # as Java's client makes. The parser would drop the request's body
-            self._leave_to_h11(self._head() + data[offer.args[0] :])
+            while data:
+                data = self._left_after_parsing(data)
         except HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
+            if self.cycle is None and self.parser.get_http_version() == "1.0":
+                self._leave_to_h11()
+            else:
+                self.send_400_response("Invalid HTTP request received.")
         else:
             self._check_limits()
 
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
-        if sum(name == b"host" for name, _ in self.headers) != 1:
-            raise HttpParserError("A request names one host.")
+        hosts = sum(name == b"host" for name, _ in self.headers)
+        if hosts != 1 or self.parser.get_http_version() != "1.1" or self.parser.get_method() == b"CONNECT":
+            raise HttpParserError
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self.headers = []  # or trailers would pass for headers
@@ -42,21 +44,27 @@ class Http(HttpToolsProtocol):
         if not self.parser.should_upgrade():
             super().on_message_complete()
 
+    def _left_after_parsing(self, data: bytes) -> bytes:
+        """The parser drops the body of an offer to upgrade, as Java's client makes. So it is read again without it."""
+        try:
+            self.parser.feed_data(data)
+        except HttpParserUpgrade as offer:
+            first = b"%b %b HTTP/1.1" % (self.parser.get_method(), self.url)
+            headers = [b": ".join(header) for header in self.headers if header[0] != b"upgrade"]
+            self.parser = HttpRequestParser(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's own
+            return b"\r\n".join([first, *headers, b"", data[offer.args[0] :]])
+        return b""
+
     def _check_limits(self) -> None:
         if self._head_bytes > MAX_HEAD_BYTES:
             self.send_400_response(f"The headers of a request may have {MAX_HEAD_BYTES:,} bytes.")
         elif len(self.pipeline) > MAX_PIPELINED:
             self.transport.close()
 
-    def _head(self) -> bytes:
-        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
-        return b"\r\n".join([first, *map(b": ".join, self.headers), b"", b""])
-
-    def _leave_to_h11(self, unread: bytes) -> None:
-        if self.cycle is not None and not self.cycle.response_complete:  # two would write at once
-            self.transport.close()
-            return
+    def _leave_to_h11(self) -> None:
+        """It sends no chunks to a client of HTTP/1.0, and closes the connection after one answer."""
         self.connections.discard(self)
         self.transport.set_protocol(h11 := H11Protocol(self.config, self.server_state, self.app_state))
         h11.connection_made(self.transport)
-        h11.data_received(unread)
+        h11.data_received(self._opening)
