@@ -1,18 +1,22 @@
 """`reach serve`, told to stop while calls are under way."""
 
 import asyncio
+import json
 from pathlib import Path
 
 import httpx2
 import pytest
 from mcp import MCPError, types
+from starlette.responses import Response
 
 from agent_reach import Reach, ReachConfig
+from agent_reach.server.draining import Draining
 from tests.gateways import HELLO, MODES, serving, talk, use
 from tests.helpers import wait_until, write
+from tests.model_server import calls
 
 TOOLS = """
-    import os, time
+    import asyncio, os, time
 
     def get_slowly() -> str:
         open("begun", "w").close()
@@ -20,13 +24,26 @@ TOOLS = """
             time.sleep(0.02)
         return "finished"
 
+    async def get_for_ever() -> None:
+        open("waiting", "w").close()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            open("cancelled", "w").close()
+
     def pay(amount: int) -> str:
         return f"paid {amount}"
+
+    def pay_slowly() -> str:
+        return get_slowly()
 """
 
 
 @pytest.fixture
-def served():
+def served(server, monkeypatch):
+    monkeypatch.setenv("REACH_BASE_URL", server.url)
+    monkeypatch.setenv("REACH_ENCODER", "keywords")
+    monkeypatch.setenv("REACH_DEFAULT_TIMEOUT", "60")
     with serving("--tools", str(write("tools.py", TOOLS))) as served:
         yield served
         Path("go").touch()
@@ -56,7 +73,7 @@ async def meanwhile(calling, *steps):
 
 
 @pytest.mark.parametrize("mode", [*MODES, "api"])
-def test_calls_finish_and_keep_their_events(served, http, stop, mode):
+def test_calls_finish_and_keep_their_events(served, http, stop, caplog, mode):
     steps = stop, Path("go").touch
     if mode == "api":
         calling = asyncio.to_thread(http.post, "/v1/call", json={"name": "get_slowly"})
@@ -64,6 +81,7 @@ def test_calls_finish_and_keep_their_events(served, http, stop, mode):
     else:
         result = talk(served.mcp(), lambda client: meanwhile(use(client, "get_slowly"), *steps), mode=mode)
         assert result.content[0].text == "finished"
+        assert "termination failed" not in caplog.text
     assert served.process.wait(15) == 0
     with Reach(ReachConfig(state=".reach/state.db")) as reach:
         assert reach.stats().overall.calls == 1
@@ -76,6 +94,33 @@ def test_a_call_that_waits_for_its_users_answer_hears_it(served, stop):
 
     result = talk(served.mcp(), lambda c: use(c, "pay", amount=5), mode="legacy", elicitation_callback=accept_late)
     assert result.content[0].text == "paid 5"
+
+
+def test_one_call_can_be_cancelled_while_another_goes_on(served, stop):
+    async def conversation(client):
+        endless = asyncio.ensure_future(use(client, "get_for_ever"))
+        await asyncio.to_thread(wait_until, Path("waiting").exists)
+        other = asyncio.ensure_future(use(client, "get_slowly"))
+        await asyncio.to_thread(lambda: (wait_until(Path("begun").exists), stop()))
+        endless.cancel()
+        return await meanwhile(other, lambda: wait_until(Path("cancelled").exists), Path("go").touch)
+
+    assert talk(served.mcp(), conversation, mode="legacy").content[0].text == "finished"
+
+
+def test_a_form_of_the_console_leads_to_its_page(http, stop):
+    waiting = http.post("/v1/call", json={"name": "pay_slowly"}).json()
+    form = {"url": "/console/approvals/approve", "data": {"id": waiting["id"]}, "follow_redirects": True}
+    page = asyncio.run(meanwhile(asyncio.to_thread(http.post, **form), stop, Path("go").touch))
+    assert (page.status_code, "finished" in page.text) == (200, True)
+
+
+def test_a_follow_up_does_not_put_the_stop_off():
+    draining = Draining(Response(status_code=401))
+    draining.begin()
+    client = httpx2.AsyncClient(transport=httpx2.ASGITransport(draining))
+    assert asyncio.run(client.post("http://localhost/mcp", json={})).status_code == 401
+    assert draining.is_over
 
 
 def test_nothing_new_begins(served, http, stop):
@@ -103,3 +148,23 @@ def test_a_call_that_outlasts_the_wait_hears_that_the_connection_closed(served, 
     Path("go").touch()
     assert served.process.wait(30) == 0
     assert "Traceback" not in Path("serve.log").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status"),
+    [
+        ("/v1/call", {"name": "get_slowly"}, 500),
+        ("/v1/chat", {"text": "get slowly"}, 500),
+        ("/v1/chat", {"text": "get slowly", "stream": True}, 200),
+    ],
+)
+def test_a_request_that_outlasts_the_wait_hears_that_it_may_have_happened(
+    served, server, http, stop, path, body, status
+):
+    server.script = [calls("get_slowly", {})]
+    answer = asyncio.run(meanwhile(asyncio.to_thread(http.post, path, json=body), stop, served.process.terminate))
+    detail = json.loads(answer.text.rpartition("event: error\ndata: ")[2])["detail"]
+    assert (answer.status_code, "may have happened" in detail) == (status, True)
+    Path("go").touch()
+    assert served.process.wait(30) == 0
+    assert "ASGI" not in Path("serve.log").read_text("utf-8")

@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 
 from pydantic_core import from_json
 from starlette.requests import Request
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from agent_reach.server.gate import refused
+from agent_reach.server.api.answering import as_event
+from agent_reach.server.gate import CONSOLE, refused
 from agent_reach.server.limits import MAX_ANONYMOUS_BYTES, read_body, replaying
 
 SECONDS_TO_FINISH = 20
 
 _SECONDS_TO_FOLLOW_UP = 1
+_CUT_OFF = "The server stopped during the request. What it asked for may have happened."
 
 
 class Draining:
@@ -20,7 +23,7 @@ class Draining:
         self._app = app
         self._open = 0
         self._deadline: float | None = None
-        self._last_mcp_answer = 0.0
+        self._followed_up_by = 0.0
 
     def begin(self, *_: object) -> None:
         """A second signal ends the wait."""
@@ -29,7 +32,7 @@ class Draining:
     @property
     def is_over(self) -> bool:
         now = time.monotonic()
-        is_idle = not self._open and now >= self._last_mcp_answer + _SECONDS_TO_FOLLOW_UP
+        is_idle = not self._open and now >= self._followed_up_by
         return self._deadline is not None and (is_idle or now >= self._deadline)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -37,37 +40,60 @@ class Draining:
             await self._app(scope, receive, send)
         elif self._deadline is None:
             await self._serve(scope, receive, send)
-        elif body := await _follow_up(Request(scope, receive)):
+            if scope["method"] == "POST" and scope["path"].startswith(("/mcp", CONSOLE)):
+                self._followed_up_by = time.monotonic() + _SECONDS_TO_FOLLOW_UP
+        elif (body := await _follow_up(Request(scope, receive))) is not None:
             await self._serve(scope, replaying(body, receive), send)
         else:
             await refused(503, "The server is stopping.", {"Retry-After": "1"})(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        is_mcp = scope["path"] == "/mcp"
-        will_end = not (is_mcp and scope["method"] == "GET")
+        will_end = (scope["method"], scope["path"]) != ("GET", "/mcp")
+        answer = _Answer(send)
         self._open += will_end
         try:
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, answer)
         except asyncio.CancelledError:  # uvicorn would log a traceback for each request that it has cut off itself
             if not self.is_over:
                 raise
+            await answer.cut_off(scope, receive)
         finally:
             self._open -= will_end
-            if is_mcp and scope["method"] == "POST":
-                self._last_mcp_answer = time.monotonic()
+
+
+class _Answer:
+    """Remembers how far an answer has come, so as to end it with the reason."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._last: Message | None = None
+
+    def __call__(self, message: Message) -> Awaitable[None]:
+        self._last = message
+        return self._send(message)
+
+    async def cut_off(self, scope: Scope, receive: Receive) -> None:
+        if self._last is None:  # not 503, which invites another try
+            await refused(500, _CUT_OFF)(scope, receive, self._send)
+        elif scope["path"] == "/v1/chat" and self._last.get("more_body", "status" in self._last):
+            await self._send({"type": "http.response.body", "body": as_event("error", {"detail": _CUT_OFF})})
 
 
 async def _follow_up(request: Request) -> bytes | None:
-    """The body of what an MCP call under way may still need: its user's answer, its cancellation, or the list of
-    tools, which the SDK's client asks for before it hands a result over.
-    """
-    if (request.method, request.scope["path"]) != ("POST", "/mcp"):
+    """The body of a request that only finishes what had begun, such as the page to which a form leads."""
+    method, path = request.method, request.scope["path"]
+    if (method, path) == ("DELETE", "/mcp") or (method == "GET" and path.startswith(CONSOLE)):
+        return b""
+    if (method, path) != ("POST", "/mcp"):
         return None
-    if not isinstance(body := await read_body(request, MAX_ANONYMOUS_BYTES), bytes):
-        return None
+    body = await read_body(request, MAX_ANONYMOUS_BYTES)
+    return body if isinstance(body, bytes) and _serves_an_open_call(body) else None
+
+
+def _serves_an_open_call(body: bytes) -> bool:
+    """Its user's answer, its cancellation, or the list of tools, which the SDK's client asks for with the result."""
     try:
         message = from_json(body)
     except ValueError:
-        return None
-    is_needed = isinstance(message, dict) and message.get("method") in (None, "notifications/cancelled", "tools/list")
-    return body if is_needed else None
+        return False
+    return isinstance(message, dict) and message.get("method") in (None, "notifications/cancelled", "tools/list")

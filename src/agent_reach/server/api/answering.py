@@ -30,6 +30,10 @@ class Data(Response):
         return written(content).encode()
 
 
+def as_event(kind: str, data: Any) -> bytes:
+    return f"event: {kind}\ndata: {written(data)}\n\n".encode()
+
+
 async def _grant(request: Request, _: Annotated[object, Depends(HTTPBearer(auto_error=False))]) -> Any:
     return request.state.grant
 

@@ -13,8 +13,8 @@ from starlette.responses import Response, StreamingResponse
 from agent_reach.agent.events import StreamEvent
 from agent_reach.errors import ReachError
 from agent_reach.server.api import bodies
-from agent_reach.server.api.answering import Asker, Data, Served
-from agent_reach.views import outcome_data, reply_data, route_data, written
+from agent_reach.server.api.answering import Asker, Data, Served, as_event
+from agent_reach.views import outcome_data, reply_data, route_data
 
 router = APIRouter()
 
@@ -51,13 +51,13 @@ async def chat(body: bodies.ChatRequest, agent: Served, asker: Asker) -> Respons
     return Data(reply_data(await (agent.aresume(**caller) if body.text is None else agent.achat(body.text, **caller))))
 
 
-async def _sent(events: AsyncIterator[StreamEvent]) -> AsyncIterator[str]:
+async def _sent(events: AsyncIterator[StreamEvent]) -> AsyncIterator[bytes]:
     try:
         async with aclosing(cast(Any, events)):
             async for event in events:
-                yield f"event: {event.kind}\ndata: {written(_data(event))}\n\n"
+                yield as_event(event.kind, _data(event))
     except ReachError as error:
-        yield f"event: error\ndata: {written({'detail': str(error)})}\n\n"
+        yield as_event("error", {"detail": str(error)})
 
 
 def _data(event: StreamEvent) -> dict[str, Any]:
