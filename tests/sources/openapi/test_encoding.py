@@ -154,8 +154,16 @@ def test_the_free_keys_of_an_object_cannot_set_the_field_beside_it(load, api, wh
 
 
 @pytest.mark.parametrize("where", ["query", "field", "form"])
-@pytest.mark.parametrize(("other", "status"), [({"additionalProperties": TEXT}, "invalid"), (TEXT, "ok")])
-def test_a_key_is_free_unless_every_shape_declares_it(load, api, where, other, status):
+@pytest.mark.parametrize(
+    ("other", "status"),
+    [
+        ({"additionalProperties": TEXT}, "invalid"),
+        ({"additionalProperties": False, "patternProperties": {"r": {}}}, "invalid"),
+        (fields(x=TEXT) | {"additionalProperties": False}, "ok"),
+        (TEXT, "ok"),
+    ],
+)
+def test_a_key_is_free_unless_every_shape_declares_or_forbids_it(load, api, where, other, status):
     role = {"enum": ["user"]}
     more = {"anyOf": [fields(role=TEXT), other]}
     declared = {"parameters": [parameter("role", "query", role), parameter("more", "query", more)]}

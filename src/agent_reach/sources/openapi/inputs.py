@@ -114,21 +114,30 @@ class InputReader:
     def _form_of(self, body: Schema, media_type: str) -> tuple[Keys, frozenset[str]]:
         """The fields of a form, in any of its shapes, and those of them that hold a file or a list of files."""
         root = self._schemas.standalone(body) if media_type in (FORM, MULTIPART) else {}
-        shapes = _fields_by_shape(root, root)
-        fields = [pair for shape in shapes for pair in shape.items()]
-        keys = {name: _keys_of([shape.get(name, True) for shape in shapes], root) for name in dict(fields)}
+        shapes = _objects(root, root)
+        fields = [pair for shape in shapes for pair in shape.get("properties", {}).items()]
+        keys = {name: _keys_of([_field_of(shape, name) for shape in shapes], root) for name in dict(fields)}
         files = (name for name, held in fields if media_type == MULTIPART and _holds_file(held, root))
         return keys, frozenset(files)
 
 
-def _fields_by_shape(schema: Any, root: Schema) -> list[Schema]:
-    return [shape.get("properties", {}) for shape in alternatives(schema, root) if "object" in types_of([shape])]
-
-
 def _keys_of(choices: list[Any], root: Schema) -> set[str]:
-    """Those that are declared whichever shape a value takes: in another, the same key would go unchecked."""
-    shapes = [set(fields) for schema in choices for fields in _fields_by_shape(schema, root)]
-    return set.intersection(*shapes) if shapes else set()
+    """Those that are declared, and that no other shape of the value would take as a free key."""
+    shapes = [shape for schema in choices for shape in _objects(schema, root)]
+    declared = {key for shape in shapes for key in shape.get("properties", ())}
+    return declared.intersection(*(shape.get("properties", ()) for shape in shapes if _is_open(shape)))
+
+
+def _objects(schema: Any, root: Schema) -> list[Schema]:
+    return [shape for shape in alternatives(schema, root) if "object" in types_of([shape])]
+
+
+def _field_of(shape: Schema, name: str) -> Any:
+    return shape.get("properties", {}).get(name, _is_open(shape))
+
+
+def _is_open(shape: Schema) -> bool:
+    return shape.get("additionalProperties") is not False or "patternProperties" in shape
 
 
 def _holds_file(schema: Any, root: Schema) -> bool:
