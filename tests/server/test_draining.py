@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx2
@@ -94,6 +96,42 @@ def test_a_call_that_waits_for_its_users_answer_hears_it(served, stop):
 
     result = talk(served.mcp(), lambda c: use(c, "pay", amount=5), mode="legacy", elicitation_callback=accept_late)
     assert result.content[0].text == "paid 5"
+
+
+def test_an_approval_of_2026_hears_why_it_is_refused_and_its_call_stays_parked(served, stop):
+    async def accept_late(*_):
+        await asyncio.to_thread(stop)
+        return types.ElicitResult(action="accept")
+
+    async def refused(client):
+        with pytest.raises(MCPError, match="is stopping, and has done nothing"):
+            await use(client, "pay", amount=5)
+        await asyncio.to_thread(Path("go").touch)
+
+    async def conversation(client):
+        holding = asyncio.ensure_future(use(client, "get_slowly"))
+        await asyncio.to_thread(wait_until, Path("begun").exists)
+        await asyncio.gather(holding, refused(client))
+
+    talk(served.mcp(), conversation, mode="auto", elicitation_callback=accept_late)
+    assert served.process.wait(15) == 0
+    with Reach(ReachConfig(state=".reach/state.db")) as reach:
+        (parked,) = reach._state.stores.calls.for_a_person()
+    assert (parked.outcome.name, parked.status) == ("pay", "needs_approval")
+
+
+def test_a_body_that_is_still_coming_at_the_end_is_refused(served, http, stop):
+    def begin_a_body():
+        line.putrequest("POST", "/mcp")
+        line.putheader("Content-Length", "50")
+        line.endheaders(b"{")
+
+    with closing(HTTPConnection(served.url.removeprefix("http://"), timeout=30)) as line:
+        calling = asyncio.to_thread(http.post, "/v1/call", json={"name": "get_slowly"})
+        asyncio.run(meanwhile(calling, stop, begin_a_body, Path("go").touch))
+        assert line.getresponse().status == 503
+    assert served.process.wait(15) == 0
+    assert "Traceback" not in Path("serve.log").read_text("utf-8")
 
 
 def test_one_call_can_be_cancelled_while_another_goes_on(served, stop):

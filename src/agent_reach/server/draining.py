@@ -4,8 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable
 
+from mcp.types import INTERNAL_ERROR
 from pydantic_core import from_json
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_reach.server.api.answering import as_event
@@ -15,6 +17,8 @@ from agent_reach.server.limits import MAX_ANONYMOUS_BYTES, read_body, replaying
 SECONDS_TO_FINISH = 20
 
 _SECONDS_TO_FOLLOW_UP = 1
+_STOPPING = "The server is stopping, and has done nothing with this request."
+_STOPPING_IN_MCP = {"jsonrpc": "2.0", "id": None, "error": {"code": INTERNAL_ERROR, "message": _STOPPING}}
 _CUT_OFF = "The server stopped during the request. What it asked for may have happened."
 
 
@@ -42,10 +46,19 @@ class Draining:
             await self._serve(scope, receive, send)
             if scope["method"] == "POST" and scope["path"].startswith(("/mcp", CONSOLE)):
                 self._followed_up_by = time.monotonic() + _SECONDS_TO_FOLLOW_UP
-        elif (body := await _follow_up(Request(scope, receive))) is not None:
-            await self._serve(scope, replaying(body, receive), send)
         else:
-            await refused(503, "The server is stopping.", {"Retry-After": "1"})(scope, receive, send)
+            await self._serve_or_refuse(scope, receive, send)
+
+    async def _serve_or_refuse(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            body = await _follow_up(Request(scope, receive))
+        except asyncio.CancelledError:  # by uvicorn, whose own wait has ended
+            body = None
+        if body is None:
+            refusal = _STOPPING_IN_MCP if scope["path"] == "/mcp" else {"detail": _STOPPING}
+            await JSONResponse(refusal, 503, {"Retry-After": "1"})(scope, receive, send)
+        else:
+            await self._serve(scope, replaying(body, receive), send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         will_end = (scope["method"], scope["path"]) != ("GET", "/mcp")
