@@ -4,7 +4,7 @@ BIN := .venv/bin
 # The tests start many processes, each of which would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-install test-llama test-real test-browser test-postgres lint
+.PHONY: demo test test-install test-llama test-real test-browser test-postgres lint train
 
 demo: .venv/installed
 	$(BIN)/python examples/shop/demo.py
@@ -49,6 +49,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Makes the default encoder's low-rank update anew. Only this needs PyTorch.
+train: training/.venv/installed
+	training/.venv/bin/python training/train.py
+
+training/.venv/installed: training/requirements.txt
+	$(PYTHON) -m venv training/.venv
+	training/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r training/requirements.txt
+	@touch $@
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11+ is needed: make PYTHON=python3.11")'
