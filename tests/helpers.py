@@ -23,6 +23,24 @@ def echo(properties, required=(), name="echo", extra=None, **options):
     return Tool(name, "Returns its arguments.", schema, lambda **arguments: arguments, **options)
 
 
+def numbered(count, noun="widget", **options):
+    """Tools that work, and that have enough to say for a directory to be much shorter than they are."""
+    properties = {"code": {"type": "string", "description": "Printed on its label. " * 12}, "page": {"type": "integer"}}
+    schema = {"type": "object", "properties": properties, "required": ["code"]}
+    return [
+        Tool(
+            f"get_{noun}_{n}", f"Read {noun} {n}, and say more.", schema, lambda code, page=1: f"read {code}", **options
+        )
+        for n in range(count)
+    ]
+
+
+def directory_in(definitions):
+    """The directory among the `tools` of a request, or "" if there is none."""
+    functions = {each["function"]["name"]: each["function"] for each in definitions}
+    return functions["find_tools"]["parameters"]["properties"]["query"].get("description", "")
+
+
 def names(items):
     return [item.name for item in items]
 

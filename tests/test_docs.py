@@ -8,7 +8,7 @@ import pytest
 
 from agent_reach import ReachConfig
 from agent_reach.catalog.options import CHECKS
-from tests.helpers import ROOT, run_python, run_reach
+from tests.helpers import ROOT, SHOP, run_python, run_reach
 from tests.model_server import ModelServer, Server, calls
 from tests.models.servers import AnthropicServer, ResponsesServer
 
@@ -79,6 +79,8 @@ def test_the_example_files_load(make):
     assert make("tools.yaml").call("shorten", {"text": "one two three", "width": 10}).value == "one [...]"
     Path("t.toolspec").write_text(blocks(ROOT / "docs/toolspec.md", "text")[0], "utf-8")
     assert make("t.toolspec").tools["FeedReader"].defaults == {"limit": 5}
+    Path("hints.yaml").write_text(blocks(ROOT / "docs/hints.md", "yaml")[0], "utf-8")
+    assert make(SHOP, hints="hints.yaml", encoder="keywords").search("my doorstep")[0].name == "track_parcel"
     Path("reach.toml").write_text(blocks(ROOT / "docs/configuration.md", "toml")[0], "utf-8")
     assert ReachConfig().router_top_k == 3
 

@@ -6,19 +6,24 @@ from typing import Any
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.portable import wire_name
+from agent_reach.catalog.tokens import shorten
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import first_sentence, signature_line
-from agent_reach.errors import ReachToolError
+from agent_reach.errors import ReachToolError, did_you_mean
 from agent_reach.execution.jobs import Jobs
 from agent_reach.execution.shaping import Shaper
-from agent_reach.routing.route import Route
+from agent_reach.routing.directory import entry_of
+from agent_reach.routing.route import Route, selection_of
 from agent_reach.routing.router import Router
 
 _SECONDS = 600  # the first search may have to index the catalogue
 _ALREADY_CUT = 10**9
+_NOTHING_FITS = "Nothing fits this well, so there may be no tool for it. Those are only the nearest."
 
 
 def built_in_tools(router: Router, shaper: Shaper, jobs: Jobs) -> dict[str, Tool]:
+    """The built-in tools of one `Reach`, by name."""
+
     def find_tools(query: str, caller: Caller) -> Route:
         return router.find(query, caller)
 
@@ -36,10 +41,15 @@ def built_in_tools(router: Router, shaper: Shaper, jobs: Jobs) -> dict[str, Tool
 
     text, page = {"type": "string"}, {"type": "integer", "minimum": 1, "default": 2}
     tools = [
-        _tool(find_tools, "Search for more tools, if none here fits the task.", {"query": text}, summarize=_list_found),
+        _tool(
+            find_tools,
+            "Get more tools. The query is a task, exact tool names or a group.",
+            {"query": text},
+            summarize=_list_found,
+        ),
         _tool(
             call_tool,
-            "Call a tool that was described to you in a message.",
+            "Call a tool that was only described to you.",
             {"name": text, "arguments": {"type": "object", "additionalProperties": True}},
         ),
         _tool(
@@ -70,12 +80,38 @@ def _describe_task(task: Outcome) -> str:
     return task.text if is_open else f"{task.name} ended as '{task.status}'.\n{task.text}"
 
 
+def describe_search(route: Route, heading: str, describe: Callable[[Tool], str]) -> str:
+    """What `find_tools` tells the model: `heading`, a line from `describe` for each new tool, and any notes."""
+    selection = selection_of(route)
+    search, found = selection.choice.search, [tool for tool in route.tools if tool in selection.wanted]
+    held = [tool for tool in found if tool in search.held or tool.priority == "core"]
+    new = [describe(tool) for tool in found if tool not in held]
+    lines = [heading, *new] if new else []
+    if held:
+        lines.append(f"You already have these: {_names(held)}.")
+    if selection.left_out:
+        lines.append(
+            f"There was no room for these. Ask for them by name: {', '.join(map(wire_name, selection.left_out))}."
+        )
+    if found and not search.fits_well:
+        lines.append(_NOTHING_FITS)
+    if search.unknown:
+        hint = did_you_mean(search.unknown[0], (wire_name(tool.name) for tool in selection.choice.visible))
+        lines.append(f"There is no tool named {shorten(', '.join(search.unknown), 300)}.{hint}")
+    return "\n".join(lines) or "There are no other tools. Tell the user what you cannot do."
+
+
 def _list_found(route: Route) -> str:
-    found = [tool for tool in route.tools if tool.priority != "core"]
-    if not found:
-        return "There are no other tools. Tell the user what you cannot do."
-    lines = [
-        f"- {signature_line(tool).replace(tool.name, wire_name(tool.name), 1)} {first_sentence(tool.description)}"
-        for tool in found
-    ]
-    return "\n".join(["You can now call these. If none fits, tell the user what you cannot do.", *lines])
+    text = describe_search(route, "You can now call these. If none fits, tell the user what you cannot do.", _line_for)
+    listed = selection_of(route).choice.search.listed
+    return (
+        "\n".join([text, "The rest of the group, which call_tool can run:", *map(entry_of, listed)]) if listed else text
+    )
+
+
+def _line_for(tool: Tool) -> str:
+    return f"- {signature_line(tool).replace(tool.name, wire_name(tool.name), 1)} {first_sentence(tool.description)}"
+
+
+def _names(tools: list[Tool]) -> str:
+    return ", ".join(wire_name(tool.name) for tool in tools)

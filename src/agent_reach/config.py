@@ -74,7 +74,10 @@ class ReachConfig(BaseSettings):
     encoder_prefixes: tuple[str, str] | None = None
     encoder_base_url: str | None = None
     encoder_api_key: SecretStr | None = None
+    require_encoder: bool = False
     cache_dir: Path | None = None
+    hints: Path | None = None
+    directory: bool = True
     router_top_k: _Count = 5
     router_cutoff: Annotated[float, Field(ge=0, le=1)] | None = None
     learning: Annotated[Literal["off", "misses", "all"], BeforeValidator(_as_mode)] = "misses"
@@ -194,7 +197,7 @@ def _anchor_paths(settings: dict[str, Any], file: Path) -> dict[str, Any]:
         if not isinstance(api, dict) or not isinstance(api.get("document"), str):
             raise ConfigError(f'In {file}, each API needs a heading [apis.NAME] with document = "FILE or URL".')
         api["document"] = anchored(api["document"])
-    for key in ("state", "cache_dir"):
+    for key in ("state", "cache_dir", "hints"):
         if isinstance(value := settings.get(key), str) and "://" not in value and value != ":memory:":
             settings[key] = anchored(value)
     if isinstance(encoder := settings.get("encoder"), str) and os.path.isdir(anchored(encoder)):

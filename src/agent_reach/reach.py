@@ -12,6 +12,7 @@ from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.options import NamedToolOptions, Overrides
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.registry import Catalog, default_registry
+from agent_reach.catalog.relay import unwrapped
 from agent_reach.catalog.tokens import count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
@@ -27,13 +28,12 @@ from agent_reach.guard.ledger import Ledger
 from agent_reach.guard.pins import Change, Pins
 from agent_reach.guard.questions import Questions
 from agent_reach.guard.receipts import Receipt, Receipts
-from agent_reach.guard.relay import unwrapped
 from agent_reach.loading import Loader
-from agent_reach.routing.earlier import History
+from agent_reach.routing.history import History
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route import Match, Route
+from agent_reach.routing.route_cache import RouteCache
 from agent_reach.routing.router import Router
-from agent_reach.routing.standing import StandingRoutes
 from agent_reach.sources.guests import Guests
 from agent_reach.sources.openapi.options import ApiOptions
 from agent_reach.sources.register import as_tool, origin_of
@@ -84,7 +84,7 @@ class Reach:
         built_ins |= built_in_tools(self._router, self._shaper, self._jobs)
         # For other frameworks. They are kept here, since an application may build its agent anew for each request.
         self._guests = Guests(self._catalog)
-        self._routes = StandingRoutes(self._router, self._state.turns)
+        self._routes = RouteCache(self._router, self._state.turns)
         self._questions = Questions(self._state, self._guard)
         self._receipts = Receipts(self._state, self._guard.repeats, self._ledger, self._approvals.ending)
         self._loader = Loader(self._catalog, self._servers, self._loop, self._approvals.command.files)
@@ -123,10 +123,13 @@ class Reach:
         _receipt: Receipt | None = None,
     ) -> Outcome:
         """Check a call and run it. `arguments` is a dict or the model's raw text. A failure is returned, not raised."""
-        (name, arguments), caller = unwrapped(name, arguments), Caller.of(context, conversation)
+        caller = Caller.of(context, conversation)
+        if name == "call_tool":
+            self._router.note_model_calls(caller.owner)
+        name, arguments = unwrapped(name, arguments)
         try:
             call = await self._guard.admit(name, arguments, caller)
-            self._router.reporter.used(call)
+            self._router.telemetry.used(call)
             if _receipt and call.tool.has_side_effects:  # a person has agreed, in another framework
                 outcome = await self._receipts.run(call, _receipt)
             elif call.tool.risk == "high" and (parked := await self._approvals.park(call)):
@@ -137,8 +140,8 @@ class Reach:
                 outcome, _ = await self._run(call)
         except Stop as stop:
             return self._guard.refusal(name, arguments, caller, stop)
-        if outcome.status in (Status.OK, Status.STARTED) and (lesson := self._learner.lesson_in(call)):
-            await asyncio.to_thread(self._learner.remember, lesson)
+        if outcome.status in (Status.OK, Status.STARTED) and (example := self._learner.example_from(call)):
+            await asyncio.to_thread(self._learner.remember, example)
         return outcome
 
     async def _run_claimed(self, call_id: str, call: Call) -> Outcome:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agent_reach.catalog.encoding import as_json, encodable
 from agent_reach.catalog.outcome import Outcome
-from agent_reach.routing.route import Route
+from agent_reach.routing.route import Route, selection_of
 from agent_reach.state.records import Record
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ def written(value: Any, indent: int | None = None) -> str:
 def route_data(route: Route) -> dict[str, Any]:
     return {
         "tools": [tool.name for tool in route.tools],
+        "reasons": {tool.name: str(selection_of(route).reason_for(tool)) for tool in route.tools},
         "confidence": round(route.confidence, 4),
         "shrunk": route.shrunk,
         "candidates": [{"name": match.name, "confidence": round(match.confidence, 4)} for match in route.candidates],

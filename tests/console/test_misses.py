@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach import Context, Tool
-from agent_reach.insight.queries import Query, as_csv, read_queries
+from agent_reach.evals.queries import Query, as_csv, read_queries
 from tests.console.reading import TOOLS, miss, words
 
 SLANG = "Marco Polo in the warehouse"

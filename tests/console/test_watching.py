@@ -117,3 +117,10 @@ def test_many_tools_are_paged_and_searched_while_lint_runs_once_for_each_catalog
     client.reach.add(TOOLS[0])
     wait_until(lambda: "Lint is still" not in words(client.get("/console/tools")))
     assert runs == [1200, 1201]
+
+
+def test_the_playground_says_why_each_tool_is_there(console):
+    client = console(echo({"member_id": {}}, ["member_id"], name="get_points"), Tool("find_member"), *TOOLS)
+    said = words(client.get("/console/playground", params={"q": "get_points"}))
+    assert "Shown The request names it" in said
+    assert "Shown It gives member_id for get_points" in said

@@ -7,7 +7,7 @@ from importlib import import_module
 import pytest
 
 from agent_reach import ConfigError, Context, DefinitionError
-from tests.helpers import ROOT, SHOP
+from tests.helpers import ROOT, SHOP, directory_in
 from tests.integrations.drivers import ANN, LangChain
 from tests.model_server import calls
 
@@ -153,7 +153,7 @@ def test_a_high_risk_call_waits_and_runs_once_even_in_another_process(
     for _ in range(2):
         assert start(first.saved if driver is LangChain else copy(first.saved)).decide(True) == []
         assert (paid, server.texts("tool")[-1]) == ([5], "Paid 5.")
-    assert len(server.tool_names(-1)) < 8
+    assert len(server.tool_names(-1)) < 10
 
 
 def test_a_rejected_call_does_not_run_and_waits_nowhere(driver, shop, server, pay_supplier, paid):
@@ -266,3 +266,32 @@ def test_a_missing_extra_names_its_command(monkeypatch, module, package):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(ConfigError, match=rf"pip install '.\[{module.replace('_', '-')}\]'"):
         import_module(f"agent_reach.integrations.{module}")
+
+
+def relayed(name, **arguments):
+    return calls("call_tool", {"name": name, "arguments": arguments})
+
+
+def test_a_tool_in_the_directory_runs_at_once_and_a_wrong_guess_gets_its_definition(driver, shop, server):
+    server.script = [
+        relayed("book_table"),
+        relayed("book_table", guests=2),
+        relayed("internal_stock_api", sku="K2"),
+        "OK.",
+    ]
+    driver(shop, [book_table]).ask("Thanks!")
+    assert "book_table(guests)" in directory_in(server.requests[0]["tools"])
+    guessed, booked, stock = server.texts("tool")
+    assert "Book a table at a restaurant." in guessed.partition("Its definition")[2]
+    assert booked == "A table for 2."
+    assert "warehouse" in stock
+
+
+def test_call_tool_does_not_get_round_approval(driver, shop, server, pay_supplier, paid):
+    server.script = [relayed("pay_supplier", amount=5), calls("pay_supplier", {"amount": 5}), "Paid."]
+    agent = driver(shop, [pay_supplier])
+    assert agent.ask("Thanks!") == ["pay_supplier"]
+    assert paid == []
+    server.script = ["Paid."]
+    agent.decide(True)
+    assert paid == [5]

@@ -1,5 +1,6 @@
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_openai import ChatOpenAI
@@ -82,3 +83,19 @@ def test_a_call_inside_call_tool_is_asked_about_like_any_other(shop, server):
     server.script, agent = [calls("call_tool", refund), "Done."], LangChain(shop)
     assert (agent.ask("Thanks!"), agent.decide(True)) == (["refund_order"], [])
     assert "refunded" in server.texts("tool")[0]
+
+
+@pytest.mark.parametrize(
+    ("relay", "name"),
+    [
+        ("call_tool", "check_coupon"),
+        ("functions.call_tool", "functions.check_coupon"),
+        (None, "functions.check_coupon"),
+    ],
+)
+def test_other_middleware_sees_a_call_under_its_real_name(shop, server, relay, name):
+    arguments = {"code": "WELCOME10"}
+    server.script = [calls(relay, {"name": name, "arguments": arguments}) if relay else calls(name, arguments)]
+    middleware = [HumanInTheLoopMiddleware({"check_coupon": True}), ReachMiddleware(shop)]
+    result = create_agent(ChatOpenAI(model="gpt-4.1"), middleware=middleware).invoke({"messages": ["Thanks!"]})
+    assert result["__interrupt__"][0].value["action_requests"][0]["args"] == {"code": "WELCOME10"}

@@ -1,5 +1,14 @@
 import pytest
-from agents import Agent, ModelSettings, SQLiteSession, UserError, WebSearchTool, function_tool, handoff
+from agents import (
+    Agent,
+    ModelSettings,
+    SQLiteSession,
+    UserError,
+    WebSearchTool,
+    function_tool,
+    handoff,
+    tool_input_guardrail,
+)
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.run_context import RunContextWrapper
 
@@ -118,3 +127,11 @@ def test_two_like_calls_that_are_approved_together_are_not_both_reported_as_done
     agent.ask("pay_bill")
     agent.decide(True)
     assert server.texts("tool").count("Paid.") == 1
+
+
+@pytest.mark.parametrize("rule", [{"needs_approval": True}, {"tool_input_guardrails": [tool_input_guardrail(print)]}])
+def test_call_tool_does_not_get_round_a_tools_own_rule(shop, server, rule):
+    server.script = [calls("call_tool", {"name": "get_rate", "arguments": {}}), "Sorry."]
+    OpenAIAgents(shop, [function_tool(get_rate, **rule)]).ask("Thanks!")
+    assert "call it directly" in server.texts("tool")[0]
+    assert ["get_rate" in server.tool_names(step) for step in (0, 1)] == [False, True]

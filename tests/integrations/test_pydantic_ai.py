@@ -120,3 +120,25 @@ def test_a_tool_that_was_called_unseen_is_shown_next_if_it_is_permitted(shop, se
     server.script = [calls(name), "Sorry."]
     PydanticAI(shop).ask("Thanks!")
     assert [name in server.tool_names(step) for step in (0, 1)] == [False, is_permitted]
+
+
+@pytest.mark.parametrize("rule", ["filtered", "approval_required", "requires_approval"])
+def test_call_tool_does_not_get_round_a_rule_that_goes_by_name(shop, server, rule):
+    read = []
+    tool = Tool(lambda: read.append("it"), name="get_secret", requires_approval=rule == "requires_approval")
+    toolset = ReachToolset(shop, [tool])
+    if rule == "filtered":
+        toolset = toolset.filtered(lambda _, definition: definition.name != "get_secret")
+    elif rule == "approval_required":
+        toolset = toolset.approval_required(lambda _, definition, arguments: definition.name == "get_secret")
+    server.script = [calls("call_tool", {"name": "get_secret", "arguments": {}}), "Sorry."]
+    Agent("openai-chat:gpt-4.1", toolsets=[toolset]).run_sync("Thanks!")
+    assert read == []
+    assert "call it directly" in server.texts("tool")[0]
+    assert ("get_secret" in server.tool_names(1)) == (rule != "filtered")
+
+
+def test_call_tool_works_in_a_prefixed_toolset(shop, server):
+    server.script = [calls("shop_call_tool", {"name": "internal_stock_api", "arguments": {"sku": "K2"}}), "Yes."]
+    Agent("openai-chat:gpt-4.1", toolsets=[ReachToolset(shop).prefixed("shop")]).run_sync("Thanks!")
+    assert "warehouse" in server.texts("tool")[0]

@@ -57,7 +57,7 @@ def test_frozen_every_request_extends_the_one_before(shop_agent, server, provide
     assert all(extends(*pair) for pair in pairwise(server.requests))
     last = json.dumps(server.requests[-1])
     assert all(word in last for word in ("search_flights", "get_later", "Before a trip", '"read_result'))
-    assert ("call_tool" in last) != (deferring and provider in ("anthropic", "openai-responses"))
+    assert ("through call_tool" in last) != (deferring and provider in ("anthropic", "openai-responses"))
     assert provider != "anthropic" or last.count('"signature"') == len(server.requests) - 1
 
 
@@ -81,7 +81,7 @@ def test_sticky_keeps_its_order_appends_and_evicts_only_past_its_limits(shop_age
     lists = [server.tool_names(number) for number in range(len(server.requests))]
     assert lists[0] == lists[1] == lists[2][: len(lists[0])]
     assert ("internal_stock_api" in lists[2], lists[3]) == (True, lists[2])
-    assert max(map(len, lists)) <= 2 * 2 + 1
+    assert max(map(len, lists)) <= 2 * 2 + len(["call_tool", "find_tools"])
     assert ("refund_order" in lists[-1], "get_weather" in lists[-1]) == (True, False)
 
 

@@ -21,14 +21,14 @@ def test_what_is_sent_stays_within_the_budget_built_ins_included(make, budget):
     assert sum(count_tokens(compact_json(schema)) for schema in route.schemas()) <= route.tokens <= budget
 
 
-def test_the_shop_saves_at_least_half_its_tokens(shop):
+def test_the_shop_saves_at_least_two_fifths_of_its_tokens(shop):
     for request in [
         "客户A2041上个月买过什么？还有，仓库里有现货可以今天寄出吗？",
         "cancel my order and refund it",
         "天气",
     ]:
         route = shop.route(request)
-        assert route.tokens_saved >= route.tokens
+        assert route.tokens_saved >= 0.4 * (route.tokens + route.tokens_saved)
         assert wire_names(route)[-1] == "find_tools"
 
 

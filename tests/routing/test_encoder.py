@@ -1,6 +1,7 @@
 import json
 import logging
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,13 @@ import pytest
 from huggingface_hub import hf_hub_download, snapshot_download
 from safetensors.numpy import load_file, save_file
 
-from agent_reach import Tool
+from agent_reach import ConfigError, Tool
+from agent_reach.config import DEFAULT_ENCODER
 from agent_reach.routing import ranking
-from agent_reach.routing.encoders.download import prepared_model
+from agent_reach.routing.encoders.convert import convert_model
+from agent_reach.routing.encoders.download import UPDATE_FILE, SentenceTransformerConfig, prepared_model
 from agent_reach.routing.encoders.local import load_local
-from tests.helpers import SHOP, names, output_of, run_python, start_python, write
+from tests.helpers import ROOT, SHOP, names, output_of, run_python, run_reach, start_python, write
 from tests.model_server import Server
 
 SMALL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -152,7 +155,7 @@ def test_distilberts_names_for_the_same_weights_give_the_same_model(small_model,
 def test_another_model_routes_by_name(make):
     reach = make(SHOP, encoder="intfloat/e5-small-v2")
     assert reach.route("is my voucher expired").tools[0].name == "check_coupon"
-    assert reach._router.ranker._reader.encoder._recipe.prefixes == ["query: ", "passage: "]
+    assert reach._router.ranker._featurizer.encoder._config.prefixes == ["query: ", "passage: "]
 
 
 def test_an_architecture_that_cannot_be_run_is_named(make, small_model, caplog):
@@ -219,3 +222,88 @@ def test_a_server_that_changes_its_model_is_not_given_the_old_vectors(make, endp
     for endpoint.width in (384, 100):
         reach = make(SHOP, encoder="openai:some-model", encoder_base_url=f"{endpoint.url}/v1")
         assert reach.route("weather forecast").tools[0].name == "get_weather"
+
+
+@pytest.fixture(scope="module")
+def checkpoint():
+    return Path(snapshot_download(DEFAULT_ENCODER, allow_patterns=["*.json", "model.safetensors"]))
+
+
+@pytest.fixture(scope="module")
+def untuned(checkpoint, tmp_path_factory):
+    """The default model as version 0.1.0 converted it: without the update, and with its tokenizer.json."""
+    folder = tmp_path_factory.mktemp("untuned")
+    convert_model(checkpoint, folder)
+    shutil.copyfile(checkpoint / "tokenizer.json", folder / "tokenizer.json")
+    config = asdict(SentenceTransformerConfig.of(checkpoint, DEFAULT_ENCODER))
+    write(folder / "recipe.json", json.dumps({key: value for key, value in config.items() if key != "update"}))
+    return folder
+
+
+def test_sentencepiece_gives_the_ids_of_the_published_tokenizer(encoder, untuned):
+    ours, theirs = load_local(encoder, None), load_local(untuned, None)
+    rows = map(json.loads, (ROOT / "training/data/travel.jsonl").read_text("utf-8").splitlines())
+    for text in ["", " Ｋ２　①\n\t ", "𪚥𪚥🙂 naïve", *(request for row in rows for request in row["requests"])]:
+        assert ours._ids(text, 128) == theirs._ids(text, 128)
+
+
+def test_the_update_is_merged_in_and_brings_a_symptom_nearer_to_its_tool(encoder, untuned):
+    rows = [json.loads(line) for line in (ROOT / "training/data/travel.jsonl").read_text("utf-8").splitlines()[:25]]
+
+    def accuracy(folder):
+        model = load_local(folder, None)
+        tools = np.array([each.pooled for each in model.encode_tools([row["zh"] for row in rows])])
+        requests = np.array([each.pooled for each in model.encode_requests([row["requests"][1] for row in rows])])
+        return np.mean((requests @ tools.T).argmax(axis=1) == np.arange(len(rows)))
+
+    assert accuracy(encoder) > accuracy(untuned) + 0.1
+    assert UPDATE_FILE.stat().st_size <= 6_000_000
+
+
+def test_a_cache_of_the_untuned_model_works_without_the_network(untuned, closing, monkeypatch):
+    asked = []
+    monkeypatch.setenv("HF_ENDPOINT", closing(Server(lambda path, _: asked.append(path) or (404, {}))).url)
+    monkeypatch.setenv("HF_HUB_CACHE", "empty")
+    monkeypatch.setenv("REACH_CACHE_DIR", "old")
+    shutil.copytree(untuned, "old/models/paraphrase-multilingual-MiniLM-L12-v2-d7d3d6bc68180af1")
+    result = run_reach("route", "仓库里有现货吗", "--tools", SHOP, "--state", ":memory:", "--json")
+    assert json.loads(result.stdout)["tools"][0] == "internal_stock_api"
+    assert "run: reach prepare" in result.stderr
+    assert asked == []
+
+
+def test_routing_with_the_default_encoder_does_without_the_tokenizers_package(encoder):
+    code = "import sys; from agent_reach import Reach; Reach(tools=[sys.argv[1]]).route('hi'); print(*sys.modules)"
+    assert not {"tokenizers", "torch", "google.protobuf"} & set(run_python(code, SHOP).split())
+
+
+def test_a_required_encoder_that_is_missing_is_an_error(make):
+    with pytest.raises(ConfigError, match=r"Cannot load the encoder \./absent: there is no such folder"):
+        make(SHOP, encoder="./absent", require_encoder=True).route("coupon")
+
+
+def test_a_required_endpoint_that_is_down_is_an_error(make, endpoint):
+    endpoint.is_down = True
+    reach = make(SHOP, encoder="openai:m", encoder_base_url=f"{endpoint.url}/v1", require_encoder=True)
+    with pytest.raises(ConfigError, match="gave no embeddings"):
+        reach.route("coupon")
+
+
+def test_after_reach_prepare_a_first_route_encodes_nothing(make, small_model, monkeypatch, caplog):
+    monkeypatch.setenv("REACH_ENCODER", str(small_model))
+    write("tools.yaml", "- {name: darn_sock, description: Mends a hole in a sock.}")
+    result = run_reach("prepare", "--tools", "tools.yaml")
+    assert "Encoding the tools' texts: 1 of 1" in result.stderr
+    assert not Path(".reach").exists()
+    with caplog.at_level(logging.DEBUG, "agent_reach"):
+        make("tools.yaml").route("thanks")
+    assert encoded_texts(caplog) == []
+
+
+@pytest.mark.parametrize("command", ["prepare", "mcp"])
+def test_a_command_that_needs_the_encoder_fails_at_its_start(monkeypatch, command):
+    monkeypatch.setenv("REACH_ENCODER", "./absent")
+    monkeypatch.setenv("REACH_REQUIRE_ENCODER", str(command != "prepare"))
+    result = run_reach(command, "--tools", write("tools.yaml", "- name: a"))
+    assert result.returncode == 2
+    assert "no such folder" in result.stderr

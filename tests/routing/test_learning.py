@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach import Context, DefinitionError, Example, Tool
-from agent_reach.routing import recollection
+from agent_reach.routing import example_index
 from agent_reach.state import examples
 from tests.helpers import SHOP, names
 
@@ -51,6 +51,15 @@ def test_a_miss_is_learned_once_the_found_tool_succeeds(make):
     assert first(reach, JARGON) == "check_coupon"
 
 
+def test_a_call_that_the_application_makes_itself_is_no_miss(make):
+    reach = make(SHOP, router_top_k=1)
+    reach.route(JARGON, conversation="c")
+    reach.call("check_coupon", COUPON, conversation="c")
+    assert reach.learned() == []
+    reach.call("call_tool", {"name": "list_reviews", "arguments": {"sku": "K2"}}, conversation="c")
+    assert reach.learned() == [Example(JARGON, "list_reviews", None, "miss")]
+
+
 def test_a_request_with_a_secret_is_not_learned_from(make):
     reach = make(SHOP, router_top_k=1)
     assert (recover(reach, f"{JARGON}, password: hunter2")(COUPON).status, reach.learned()) == ("ok", [])
@@ -75,7 +84,7 @@ def test_switched_off_it_neither_learns_nor_uses_what_was_learned(make, state):
 
 
 def test_another_process_learns_it_too(make, monkeypatch, state):
-    monkeypatch.setattr(recollection, "SECONDS_BETWEEN_LOOKS", 0)
+    monkeypatch.setattr(example_index, "POLL_INTERVAL", 0)
     reader = make(SHOP, state=state)
     assert (first(reader, JARGON) != "check_coupon", Path("state.db").exists()) == (True, False)
     make(SHOP, state=state).learn(JARGON, "check_coupon")
@@ -164,3 +173,18 @@ def test_one_user_cannot_crowd_out_what_others_agree_on(shop):
 def test_small_talk_teaches_nothing(shop):
     assert recover(shop, "ok thanks")(COUPON).status == "ok"
     assert shop.learned() == []
+
+
+@pytest.mark.parametrize(
+    ("taught", "tool", "alike", "others"),
+    [
+        ("K2会不会踩雷", "list_reviews", "M3会不会踩雷", ["K2还有货吗", "K2能不能退"]),
+        ("do a Marco Polo on O-1001", "track_parcel", "Marco Polo for O-2077", ["refund O-1001", "O-1001 not wanted"]),
+    ],
+)
+def test_a_lesson_teaches_the_intent_and_not_the_id(shop, taught, tool, alike, others):
+    before = [first(shop, request) for request in others]
+    shop.learn(taught, tool)
+    assert first(shop, alike) == tool
+    assert [first(shop, request) for request in others] == before
+    assert tool not in before

@@ -15,14 +15,24 @@ LOG = "".join(f"2024-03-01 12:00:{n:02} WARN worker-{n} heartbeat missed, queue 
         "多谢，拜拜",
         "Thanks a lot, bye!",
         "你叫什么名字",
+    ],
+)
+def test_small_talk_gets_only_the_directory(shop, request_text):
+    route = shop.route(request_text)
+    assert [schema["function"]["name"] for schema in route.schemas()] == ["call_tool", "find_tools"]
+    assert route.confidence < 0.1
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    [
         "Prove that there are infinitely many prime numbers, and explain the idea behind each step of the proof.",
         "请写一首关于秋天落叶和思念故乡的七言绝句，并解释每一句的含义",
     ],
 )
-def test_small_talk_and_foreign_requests_get_only_the_way_out(shop, request_text):
-    route = shop.route(request_text)
-    assert (route.tools, [schema["function"]["name"] for schema in route.schemas()]) == ([], ["find_tools"])
-    assert route.confidence < 0.1
+def test_a_foreign_request_gets_the_nearest_tools_unless_a_cut_off_is_set(shop, make, request_text):
+    assert shop.route(request_text).tools
+    assert make(SHOP, router_cutoff=0.3).route(request_text).tools == []
 
 
 @pytest.mark.parametrize(

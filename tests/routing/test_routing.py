@@ -4,6 +4,7 @@ import pytest
 from openai.types.chat import ChatCompletionMessage
 
 from agent_reach import Context, Tool
+from agent_reach.routing.route import selection_of
 from tests.helpers import SHOP, names
 
 pytestmark = pytest.mark.usefixtures("encoder")
@@ -116,6 +117,43 @@ def test_a_new_topic_comes_first(shop):
     assert (
         shop.route("Find flights from Beijing to Shanghai", history=["杭州明天天气"]).tools[0].name == "search_flights"
     )
+
+
+@pytest.mark.parametrize(
+    ("request_text", "tool"),
+    [
+        ("算了不退了，换一件吧", "create_exchange"),
+        ("Don't refund it, I'd rather exchange it", "create_exchange"),
+        ("对了，明天出门要带伞不", "get_weather"),
+        ("How many K2 are left in the warehouse?", "internal_stock_api"),
+    ],
+)
+def test_a_change_of_mind_or_of_topic_leaves_the_tool_that_was_used(shop, request_text, tool):
+    shop.add(Tool("create_exchange", "换货"))
+    calling = {"role": "assistant", "tool_calls": [{"function": {"name": "refund_order", "arguments": "{}"}}]}
+    route = shop.route(request_text, history=["refund O-1001，退款", calling])
+    assert route.tools[0].name == tool
+    assert "carried" not in {selection_of(route).reason_for(each).kind for each in route.tools}
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    ["don't forget the receipt, thanks", "运费算了吧，谢谢", "anyway, yes go ahead", "对了，就是这个", "另外一个呢"],
+)
+def test_words_that_only_sound_like_a_change_keep_the_tool(shop, request_text):
+    assert "refund_order" in names(shop.route(request_text, history=["refund O-1001，退款"]).tools)
+
+
+def test_a_follow_up_keeps_the_tool_that_call_tool_carried(shop):
+    function = {"name": "call_tool", "arguments": '{"name": "check_coupon", "arguments": {}}'}
+    history = ["help me", {"role": "assistant", "tool_calls": [{"function": function}]}]
+    assert shop.route("and the other one?", history=history).tools[0].name == "check_coupon"
+
+
+def test_what_a_tool_returns_helps_to_find_it(shop):
+    shop.add(Tool("get_staff", "Details.", output_schema={"properties": {"birthday": {}, "hometown": {}}}))
+    shop.add(Tool("get_branch", "Details.", output_schema={"properties": {"address": {}, "opening_hours": {}}}))
+    assert shop.search("When is her birthday?")[0].name == "get_staff"
 
 
 def test_a_tool_added_later_is_routed(shop):

@@ -53,7 +53,21 @@ def test_the_list_is_the_core_tools_and_the_built_ins_however_many_there_are(mak
     listed = ask(reach, lambda client: client.list_tools()).tools
     assert [each.name for each in listed] == ["always", *BUILT_IN]
     assert "those of warehouse" in listed[1].description
-    assert count_tokens(compact_json(list(map(dumped, listed)))) < 600
+    assert count_tokens(compact_json(list(map(dumped, listed)))) < 600 + 1200  # the directory's share of the budget
+
+
+def test_the_list_holds_a_directory_of_what_the_client_may_use(make, ask):
+    async def conversation(client):
+        (finding,) = [each for each in (await client.list_tools()).tools if each.name == "find_tools"]
+        guessed, found = await use(client, "shop__a", x=1), await client.call_tool("find_tools", {"query": "shop"})
+        return finding.input_schema["properties"]["query"]["description"], guessed, found
+
+    server = Scripted(tools=[tool("a", inputSchema={"type": "object", "properties": {"n": {}}, "required": ["n"]})])
+    reach = make(config(shop=server), echo({}, name="secret", scopes=["boss"]), echo({}))
+    directory, guessed, found = ask(reach, conversation)
+    assert directory.endswith(": echo() shop__a(n)")
+    assert 'Its definition: {"name":"shop__a"' in guessed.content[0].text
+    assert [json.loads(line)["name"] for line in found.content[0].text.splitlines()[1:]] == ["shop__a"]
 
 
 def test_what_is_found_comes_with_its_schema_and_can_be_called(make, ask, encoder):

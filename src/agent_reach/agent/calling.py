@@ -9,7 +9,7 @@ from agent_reach.agent.history import History
 from agent_reach.catalog.context import Caller
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.parsing import Unreadable, parse_arguments
-from agent_reach.guard.relay import unwrapped
+from agent_reach.catalog.relay import unwrapped
 from agent_reach.models.messages import Message, ToolCall
 from agent_reach.reach import Reach
 

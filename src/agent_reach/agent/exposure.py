@@ -11,9 +11,8 @@ from agent_reach.catalog.wire import Definition, name_of
 from agent_reach.errors import ModelError
 from agent_reach.models.endpoint import Endpoint
 from agent_reach.models.messages import FROM_THE_SYSTEM, Message
-from agent_reach.routing.definitions import Definitions
-from agent_reach.routing.packing import MAX_TOOLS, Form
-from agent_reach.routing.route import Route
+from agent_reach.routing.route import Route, selection_of
+from agent_reach.routing.selection import MAX_TOOLS, Definitions, Form
 
 # A list serves while the chance that the request needs a tool that it lacks is below this.
 _SERVES = 0.03
@@ -59,7 +58,8 @@ class Exposure:
         return [form.definition for form in forms]
 
     def _sticky(self, opening: Message | None, route: Route, *, insisting: bool) -> list[Definition]:
-        listed, wanted = self._still_valid(opening.tools if opening else ()), self._still_valid(route._definitions)
+        listed = self._still_valid(opening.tools if opening else ())
+        wanted = self._still_valid(selection_of(route).definitions)
         lacking = self._lacking(listed, wanted)
         if opening is None or _is_needed(lacking, route, insisting=insisting):
             listed |= lacking
@@ -76,13 +76,15 @@ class Exposure:
     def _overflows(self, listed: _List, route: Route) -> bool:
         routed, tokens = sum(map(self.definitions.is_routed, listed)), sum(form.tokens for form in listed.values())
         most = max(2 * self.endpoint.config.router_top_k, len(route.tools))  # keywords alone fill the budget
-        return routed > most or tokens > max(route._ceiling, route.tokens) or len(listed) > MAX_TOOLS
+        ceiling = selection_of(route).choice.budget.ceiling
+        return routed > most or tokens > max(ceiling, route.tokens) or len(listed) > MAX_TOOLS
 
     def _frozen(self, route: Route) -> list[Definition]:
         """The ways to later tools are listed whatever the budget."""
         ways = ["find_tools"] if self.endpoint.defers_tools else ["find_tools", "call_tool"]
-        listed = self._still_valid(route._widened([], frozenset(ways))._definitions)
-        return [form.definition for form in (listed | {way: self.definitions.forms(way)[0] for way in ways}).values()]
+        listed = self._still_valid(selection_of(selection_of(route).widened([], frozenset(ways))).definitions)
+        listed |= {way: self.definitions.forms(way)[-1] for way in ways if way not in listed}
+        return [form.definition for form in listed.values()]
 
     def _send_later(self, opening: Message, route: Route, *, insisting: bool) -> None:
         """A tool can be loaded only once. If it has changed since, or was shown in one line, the rest comes as text."""
@@ -90,7 +92,7 @@ class Exposure:
         known = {name_of(tool): tool for tool in sent}
         loaded = {name_of(tool) for message in [opening, *self.history.messages] for tool in message.tools}
         current = self._still_valid([d for name, d in known.items() if d in self._definitions_of(name)])
-        lacking = self._lacking(current, self._still_valid(route._definitions))
+        lacking = self._lacking(current, self._still_valid(selection_of(route).definitions))
         if not _is_needed(lacking, route, insisting=insisting):
             return
         revised = [form.definition for name, form in lacking.items() if name in loaded]
@@ -121,5 +123,5 @@ class Exposure:
 
 def _is_needed(lacking: _List, route: Route, *, insisting: bool) -> bool:
     """A tool that was not ranked is there for a reason of its own: it is core, built in, or was searched for."""
-    chances = {wire_name(match.name): match.confidence for match in route.candidates if match.tool.priority != "core"}
+    chances = selection_of(route).chances()
     return bool(lacking) and (insisting or sum(chances.get(name, 1) for name in lacking) >= _SERVES)

@@ -21,6 +21,7 @@ from agent_reach.models.messages import FROM_THE_SYSTEM, Message
 from agent_reach.models.meter import Meter
 from agent_reach.reach import Reach
 from agent_reach.routing.route import Route
+from agent_reach.routing.selection import Definitions
 from agent_reach.state.records import Record
 
 _REFUSED_STEPS = 2
@@ -114,20 +115,21 @@ class Turn:
             if kept != history.messages:
                 history.restart(kept)
                 system, tools = exposure.offer(route)
-        self._note_listed(tools)
+        self._note_listed(tools, definitions)
         if closing:
             history.hold(Message("user", closing, note=True))
         return [system, *history.messages], tools
 
-    def _note_listed(self, tools: list[Definition]) -> None:
-        """The first request may list more than was routed, or less, to keep the provider's cache."""
-        listing = self.reach._state.turns.current(self.caller.owner).listing
-        if listing is not None and not (self.calls or self.model.usage.requests):
-            sent = [
-                *tools,
-                *(tool for message in self.history.messages for tool in (*message.tools, *message.described)),
-            ]
-            listing.listed = set(map(name_of, sent))
+    def _note_listed(self, tools: list[Definition], definitions: Definitions) -> None:
+        """A request may list more than was routed, or less, to keep the provider's cache."""
+        turn = self.reach._state.turns.current(self.caller.owner)
+        sent = [*tools, *(tool for message in self.history.messages for tool in (*message.tools, *message.described))]
+        turn.held = {name_of(tool) for tool in sent if definitions.is_whole(tool)}
+        if not (self.calls or self.model.usage.requests):
+            self.reach._router.note_model_calls(self.caller.owner)
+            turn.defined = set()
+            if turn.listing is not None:
+                turn.listing.listed = set(map(name_of, sent))
 
     async def _ask(self, messages: list[Message], tools: list[Definition]) -> Message:
         return await self.model.complete(messages, tools, **({"on_text": self._say} if self.emit else {}))

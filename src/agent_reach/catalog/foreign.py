@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.catalog.handler import Handler
+from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.signature import Signature
 from agent_reach.errors import ReachToolError
 
@@ -18,12 +19,15 @@ class Foreign(Handler):
     """`send` takes the arguments whole, so any name may be a parameter's.
 
     `source` is the name of the server or API. `place` says where calls go: an approval holds for that place alone.
+    `path` is that of an HTTP operation, such as `/albums/{id}`.
     """
 
-    def __init__(self, send: Send, *, source: str = "", place: str = "") -> None:
-        super().__init__(send)
+    def __init__(
+        self, send: Send, *, source: str = "", place: str = "", path: str = "", output_schema: Schema | None = None
+    ) -> None:
+        super().__init__(send, output_schema=output_schema)
         self._signature = _Whole(send)
-        self.is_foreign, self.source, self.place = True, source, place
+        self.is_foreign, self.source, self.place, self.path = True, source, place, path
 
     @property
     def reference(self) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from agent_reach.catalog.schema import Schema
 from agent_reach.errors import DefinitionError
 
 if TYPE_CHECKING:
@@ -24,14 +25,20 @@ _REFERENCE = re.compile(r"[\w.]+:[\w.]+")
 class Handler:
     """A function, or a `module:function` reference that is looked for in `folder` first."""
 
-    is_foreign, source, place = False, "", ""  # see Foreign
+    is_foreign, source, place, path = False, "", "", ""  # see Foreign
 
     def __init__(
-        self, code: Callable[..., Any] | str, *, folder: Path | None = None, signature: "Signature | None" = None
+        self,
+        code: Callable[..., Any] | str,
+        *,
+        folder: Path | None = None,
+        signature: "Signature | None" = None,
+        output_schema: Schema | None = None,
     ) -> None:
         if not (_REFERENCE.fullmatch(code) if isinstance(code, str) else callable(code)):
             raise DefinitionError(f"A handler is a function or 'module:function', not {code!r}.")
         self.code = code
+        self.output_schema = output_schema
         self.schema_is_derived = signature is not None
         self._folder = folder
         self._signature = signature

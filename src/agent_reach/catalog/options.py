@@ -20,6 +20,8 @@ class ToolOptions(TypedDict, total=False):
     output_format: str
     examples: Sequence[str]
     keywords: Sequence[str]
+    needs: Sequence[str]
+    output_schema: Mapping[str, Any]
     version: str
     priority: Priority
     scopes: Iterable[str]
@@ -60,6 +62,12 @@ def _texts(value: Any) -> tuple[str, ...]:
     if isinstance(value, Mapping) or not all(isinstance(text, str) for text in texts):
         raise ValueError("a list of texts")
     return tuple(map(_text, texts))
+
+
+def _schema(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError("a JSON Schema")
+    return dict(value)
 
 
 def _version(value: Any) -> str:
@@ -114,6 +122,8 @@ CHECKS: dict[str, Callable[[Any], Any]] = {
     "output_format": _text,
     "examples": _texts,
     "keywords": _texts,
+    "needs": _texts,
+    "output_schema": _schema,
     "version": _version,
     "priority": _choice("core", "normal", "low"),
     "scopes": lambda value: frozenset(_texts(value)),

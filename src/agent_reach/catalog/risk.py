@@ -1,6 +1,7 @@
-"""Reads a tool's risk from the words of its name, where none is declared."""
+"""Reads the verbs in a tool's name and description, which give its risk where none is declared."""
 
 import re
+from itertools import dropwhile
 from typing import Literal, NamedTuple
 
 from agent_reach.catalog.words import has_chinese, split_words
@@ -25,6 +26,7 @@ _WRITING = (
     "创建 新建 新增 添加 更新 修改 编辑 设置 取消 执行 运行 写入 保存 上传 提交 预订 预约 下单 注册 启动 停止 重启 "
     "重置 启用 禁用 安装 导入 合并 关闭 移动 发货 通知 回复"
 )
+_LOOKING_UP = {"find", "list", "lookup", "query", "search"}
 _JOINING = {"and", "or", "then", "并", "并且", "然后"}
 
 _VERBS: dict[str, Risk] = {
@@ -33,7 +35,11 @@ _VERBS: dict[str, Risk] = {
     **dict.fromkeys(_HARD_TO_UNDO.split(), "high"),
 }
 _CHINESE_WORD = re.compile("|".join([*sorted(filter(has_chinese, [*_VERBS, *_JOINING]), key=len, reverse=True), "."]))
-_ORDER: tuple[Risk, ...] = ("low", "medium", "high")
+_CHINESE_VERB = re.compile("|".join(sorted(filter(has_chinese, _VERBS), key=len, reverse=True)))
+_FILLER = re.compile(r"a|all|an|and|by|for|from|ids?|in|my|of|on|or|qry|the|to|with|v?\d+")
+_LEAD_IN = re.compile(r"this|tool|function|it|will|can|use|used|is|to|you|lets|\w{3,}(?<!pp)(?<!rep)ly")
+_AFTER_A_NOUN = re.compile("from|about|of|made|that|in|on|are|by|since")
+RISKS: tuple[Risk, ...] = ("low", "medium", "high")
 
 
 class Reading(NamedTuple):
@@ -50,7 +56,25 @@ def read_risk(name: str) -> Reading:
     """
     namespace, own_name = re.fullmatch(r"(?s)(?:(.*)(?:\.|__|/|:)(?=.))?(.*)", name).groups()  # type: ignore[union-attr]
     risks = _risks_in(own_name) or _risks_in(namespace or "")
-    return Reading(max(risks, key=_ORDER.index, default="low"), stated=bool(risks))
+    return Reading(max(risks, key=RISKS.index, default="low"), stated=bool(risks))
+
+
+def read_risk_of_description(description: str) -> Reading:
+    """The risk that the description's opening verb gives."""
+    if has_chinese(description[:4]):
+        return read_risk(re.split(r"[，。,.\s]", description)[0][:12])
+    verb, following, *_ = *dropwhile(_LEAD_IN.fullmatch, split_words(description[:200].lower())), "", ""
+    is_noun = verb.endswith("s") and _AFTER_A_NOUN.fullmatch(following)  # "Posts from the blog"
+    forms = () if is_noun else (verb, verb.removesuffix("s"), verb.removesuffix("es"), re.sub("ies$", "y", verb))
+    return next((reading for reading in map(read_risk, forms) if reading.stated), Reading("low", stated=False))
+
+
+def nouns_of(name: str) -> list[str]:
+    """What a tool is about: the words of its name, in lower case, without its source and its verb."""
+    words = [word.lower() for word in split_words(_CHINESE_VERB.sub(" ", name.rpartition("__")[2]))]
+    # Only the first word that could be a verb is one: `get_issue` is about an issue.
+    verb = next((word for word in words if _VERBS.get(word) == "low"), None) or next(filter(_VERBS.get, words), None)
+    return [word for word in words if word != verb and word not in _LOOKING_UP and not _FILLER.fullmatch(word)]
 
 
 def _risks_in(name: str) -> list[Risk]:

@@ -1,8 +1,9 @@
 """Walks JSON Schemas, telling keywords from the names of properties."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 Schema = dict[str, Any]
@@ -65,6 +66,32 @@ def alternatives(schema: Any, root: Schema) -> list[Schema]:
     opening = _Opening(root)
     shapes = opening.shapes(schema, frozenset(), 0)
     return shapes if opening.is_whole else [*shapes, {}]
+
+
+class Field(NamedTuple):
+    """A property of an object. `owner` holds that object's title and the name that it stands under."""
+
+    name: str
+    owner: str
+
+
+def fields_of(root: Schema, *, levels: int) -> list[Field]:
+    """The properties of the first `levels`, outermost first. Of a schema that is broken, those that can be read."""
+    fields: list[Field] = []
+    waiting: list[tuple[Any, str, int]] = [(root, "", 0)]
+    with suppress(TypeError, AttributeError):
+        for schema, holder, depth in islice(waiting, _MAX_SHAPES):  # it grows meanwhile
+            for shape in alternatives(schema, root):
+                if "items" in shape:
+                    waiting.append((shape["items"], holder, depth))
+                for name, held in shape.get("properties", {}).items():
+                    fields.append(Field(str(name), f"{holder} {shape.get('title', '')}"))
+                    waiting += [(held, name, depth + 1)] if depth + 1 < levels and _may_have_fields(held) else []
+    return fields
+
+
+def _may_have_fields(schema: Any) -> bool:
+    return isinstance(schema, dict) and not schema.keys().isdisjoint({"properties", "$ref", *_HOLDS_SCHEMAS})
 
 
 def is_tangled(root: Schema) -> bool:

@@ -13,8 +13,8 @@ from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
+from agent_reach.catalog.annotations import TypeHints, defining_function
 from agent_reach.catalog.context import Caller, Context
-from agent_reach.catalog.hints import Hints, defining_function
 from agent_reach.errors import DefinitionError
 
 _Kind = inspect.Parameter
@@ -67,7 +67,7 @@ class Signature:
         self._contexts: dict[str, type] = {}
         self._positional: list[str] = []
         self._fixed = set(function.keywords) if isinstance(function, partial) else set()
-        self._read(Hints(function))
+        self._read(TypeHints(function))
 
     def bind(self, arguments: Mapping[str, Any], caller: Caller) -> Callable[[], Any]:
         """The function with its arguments in place. Raises `BadArguments`."""
@@ -97,7 +97,7 @@ class Signature:
                 problems += [((name, *item["loc"]), f"is wrong: {item['msg']}") for item in error.errors()]
         return values, problems
 
-    def _read(self, hints: Hints) -> None:
+    def _read(self, hints: TypeHints) -> None:
         try:
             declared = list(inspect.signature(self.function).parameters.values())
         except ValueError:
@@ -111,7 +111,7 @@ class Signature:
             if parameter.kind is not _Kind.VAR_POSITIONAL and parameter.name not in self._fixed:
                 self._read_parameter(parameter, hints)
 
-    def _read_parameter(self, declared: inspect.Parameter, hints: Hints) -> None:
+    def _read_parameter(self, declared: inspect.Parameter, hints: TypeHints) -> None:
         try:
             self._add(declared, Any if declared.annotation is EMPTY else hints.resolve(declared.annotation), hints)
         except (NameError, AttributeError, SyntaxError, TypeError, PydanticUserError) as error:
@@ -121,7 +121,7 @@ class Signature:
         if declared.kind is _Kind.POSITIONAL_ONLY:
             self._positional.append(declared.name)
 
-    def _add(self, declared: inspect.Parameter, hint: Any, hints: Hints) -> None:
+    def _add(self, declared: inspect.Parameter, hint: Any, hints: TypeHints) -> None:
         name = declared.name
         if hint is Caller or Context in _members(hint):
             self._contexts[name] = Caller if hint is Caller else Context
@@ -140,7 +140,7 @@ class Signature:
         return str(getattr(self.function, "__qualname__", self.function))
 
 
-def _parameter(name: str, hint: Any, default: Any, hints: Hints, *, by_position: bool = False) -> Parameter:
+def _parameter(name: str, hint: Any, default: Any, hints: TypeHints, *, by_position: bool = False) -> Parameter:
     field = None
     fallback = (lambda: default) if by_position and default is not EMPTY else None
     if isinstance(default, FieldInfo) or get_origin(hint) is Annotated:
@@ -160,13 +160,13 @@ def _parameter(name: str, hint: Any, default: Any, hints: Hints, *, by_position:
     return Parameter(name, hint, required, default, fallback, _adapter(hint, hints), field)
 
 
-def _keyword(name: str, hint: Any, required: bool, hints: Hints) -> Parameter:
+def _keyword(name: str, hint: Any, required: bool, hints: TypeHints) -> Parameter:
     if get_origin(hint) in (Required, NotRequired):
         required, hint = get_origin(hint) is Required, get_args(hint)[0]
     return Parameter(name, hint, required, adapter=_adapter(hint, hints))
 
 
-def _adapter(hint: Any, hints: Hints) -> TypeAdapter[Any] | None:
+def _adapter(hint: Any, hints: TypeHints) -> TypeAdapter[Any] | None:
     if hint is Any or (type(hint) is type and hint in PLAIN_TYPES):
         return None
     if _OF_BUILT_INS.fullmatch(spelling := repr(hint)):

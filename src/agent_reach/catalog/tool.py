@@ -30,6 +30,7 @@ class Tool:
     output_format: str = ""
     examples: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
     version: str | None = None
     priority: Priority = "normal"
     scopes: frozenset[str] = frozenset()
@@ -73,6 +74,11 @@ class Tool:
     def risk(self) -> Risk:
         """As declared, else as read from the name."""
         return read_risk(self.name).risk
+
+    @cached_property
+    def output_schema(self) -> Schema | None:
+        """A JSON Schema of what it returns: as declared, else from its return annotation, MCP server or API."""
+        return self.handler.output_schema if self.handler else None
 
     @property
     def risk_inferred(self) -> bool:

@@ -12,12 +12,14 @@ from agent_reach.cli.approvals import approvals
 from agent_reach.cli.call import call
 from agent_reach.cli.changes import changes
 from agent_reach.cli.chat import chat
+from agent_reach.cli.enrich import enrich
 from agent_reach.cli.evaluate import evaluate
 from agent_reach.cli.fleet import copy_state, worker
 from agent_reach.cli.gateway import mcp, serve
 from agent_reach.cli.learning import forget, learn, learned
 from agent_reach.cli.lint import lint
 from agent_reach.cli.output import complain
+from agent_reach.cli.prepare import prepare
 from agent_reach.cli.route import route
 from agent_reach.cli.run import run
 from agent_reach.cli.stats import stats
@@ -28,8 +30,8 @@ from agent_reach.errors import ReachError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("eval")(evaluate)
 for command in (
-    *(route, call, chat, run, tools, approvals, changes, tasks, stats, lint, learn, learned, forget),
-    *(mcp, serve, worker, copy_state),
+    *(route, call, chat, run, tools, approvals, changes, tasks, stats, lint, enrich, learn, learned, forget),
+    *(prepare, mcp, serve, worker, copy_state),
 ):
     app.command()(command)
 

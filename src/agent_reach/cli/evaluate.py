@@ -9,24 +9,37 @@ from rich.progress import track
 from rich.text import Text
 
 from agent_reach.catalog.tokens import shorten
-from agent_reach.cli.options import AsJson, Budget, Scopes, StateFile, ToolFiles, TopK, User, context_of, opened
+from agent_reach.cli.options import (
+    AsJson,
+    Budget,
+    HintsPath,
+    Scopes,
+    StateFile,
+    ToolFiles,
+    TopK,
+    User,
+    context_of,
+    opened,
+)
 from agent_reach.cli.output import complain, plain, print_json, print_table, say
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ConfigError
-from agent_reach.insight.plot import check_can_plot, save_plot
-from agent_reach.insight.queries import read_queries
-from agent_reach.insight.report import calibrate as fit_cutoff
-from agent_reach.insight.report import summarise
-from agent_reach.insight.trials import DEPTH, Trials
+from agent_reach.evals.plot import check_can_plot, save_plot
+from agent_reach.evals.queries import read_queries
+from agent_reach.evals.report import calibrate as fit_cutoff
+from agent_reach.evals.report import summarise
+from agent_reach.evals.trials import DEPTH, Trials
 
 _FIGURES = {
+    "complete": ("Complete: all that is needed is shown", ".1%"),
+    "named": ("Named: it is at least named", ".1%"),
+    "empty": ("Empty: a tool is needed, and none is shown", ".1%"),
     "recall_at_1": ("Recall@1", ".3f"),
     "recall_at_5": ("Recall@5", ".3f"),
     "ndcg_at_5": ("nDCG@5", ".3f"),
     "shown_recall": ("Recall of the list shown", ".3f"),
     "shown_length": ("Length of the list shown", ".1f"),
     "nothing_shown_rightly": ("Nothing shown, where no tool fits", ".1%"),
-    "nothing_shown_wrongly": ("Nothing shown, where one does", ".1%"),
     "tokens": ("Tokens in a request", ",.0f"),
     "tokens_saved": ("Tokens saved", ".1%"),
     "latency_ms_median": ("Latency in ms, median", ".1f"),
@@ -47,13 +60,14 @@ def evaluate(
     budget: Budget = None,
     user: User = None,
     scope: Scopes = None,
+    hints: HintsPath = None,
     state: StateFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure routing on your own requests. Without --scope, the caller holds every scope."""
     if plot:
         check_can_plot(plot)
-    with opened(tools, router_top_k=top_k, context_budget_tokens=budget, state=state) as reach:
+    with opened(tools, router_top_k=top_k, context_budget_tokens=budget, hints=hints, state=state) as reach:
         labelled = read_queries(queries, reach.tools)
         if (calibrate or fail_under is not None) and not any(query.tools for query in labelled):
             raise ConfigError(f"No request in {queries} has a tool, so there is no recall to judge.")

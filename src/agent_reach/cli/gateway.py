@@ -33,6 +33,7 @@ def mcp(tools: ToolFiles = None, user: User = None, scope: Scopes = None, state:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     wire = stdio.Wire()
     with opened(tools, state=state, wait=False) as reach:
+        _require_encoder(reach)
         reach._loop.start(_look_over(reach))
         reach._loop.run(stdio.serve(reach, Grant(context_of(user, scope), getpass.getuser()), wire))
 
@@ -56,6 +57,7 @@ def serve(
         working(tools, state=state, model=model, base_url=base_url, wait=False) as agent,
     ):
         reach, owner = agent.reach, Grant(context_of(user, scope), getpass.getuser(), is_owner=True)
+        _require_encoder(reach)
         if problem := reach._state.problem():
             say(f"{problem} Until it can be used, only routing and read-only tools work.", "yellow", aside=True)
         token = reach.config.token.get_secret_value().strip() if reach.config.token else secrets.token_urlsafe(24)
@@ -66,6 +68,12 @@ def serve(
         )
         reach._loop.start(_look_over(reach))
         listening.serve(application, listener, reach._loop)
+
+
+def _require_encoder(reach: Reach) -> None:
+    """A server that must not route by keywords fails at its start, and not at a user's first request."""
+    if reach.config.require_encoder:
+        reach._router.ranker.read(["test"])
 
 
 def _tell_of(address: str, made_token: str | None) -> None:

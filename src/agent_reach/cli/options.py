@@ -28,6 +28,7 @@ ToolFiles = Annotated[
 ]
 TopK = Annotated[int | None, typer.Option("--top-k", help="The most tools to route.")]
 Budget = Annotated[int | None, typer.Option("--budget", help="The most tokens for tool definitions.")]
+HintsPath = Annotated[Path | None, typer.Option("--hints", help="The file that `reach enrich` writes.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 ModelName = Annotated[str | None, typer.Option("--model", help="The model's name.")]
 BaseUrl = Annotated[str | None, typer.Option("--base-url", help="The address of the model's server.")]

@@ -1,11 +1,13 @@
 """Prints for people and for programs. What comes from a tool, a model or a user stays plain text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from rich import box
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -45,6 +47,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -
     for row in rows:
         table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     Console().print(table)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of how much is done, and of how much there is. Without a terminal, each call prints a line."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda done, total: say(f"{title}: {done:,} of {total:,}", aside=True)
+        return
+    with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as progress:
+        task = progress.add_task(title, total=None)
+        yield lambda done, total: progress.update(task, completed=done, total=total)
 
 
 def print_outcome(outcome: Outcome) -> None:

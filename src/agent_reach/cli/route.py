@@ -4,9 +4,20 @@ from typing import Annotated
 
 import typer
 
-from agent_reach.cli.options import AsJson, Budget, Scopes, StateFile, ToolFiles, TopK, User, context_of, opened
+from agent_reach.cli.options import (
+    AsJson,
+    Budget,
+    HintsPath,
+    Scopes,
+    StateFile,
+    ToolFiles,
+    TopK,
+    User,
+    context_of,
+    opened,
+)
 from agent_reach.cli.output import plain, print_json, print_table, say
-from agent_reach.routing.route import Route
+from agent_reach.routing.route import Route, selection_of
 from agent_reach.views import route_data
 
 
@@ -17,11 +28,12 @@ def route(
     budget: Budget = None,
     user: User = None,
     scope: Scopes = None,
+    hints: HintsPath = None,
     state: StateFile = None,
     as_json: AsJson = False,
 ) -> None:
     """Show which tools a model would be given for a request."""
-    with opened(tools, router_top_k=top_k, context_budget_tokens=budget, state=state) as reach:
+    with opened(tools, router_top_k=top_k, context_budget_tokens=budget, hints=hints, state=state) as reach:
         routed = reach.route(query, context=context_of(user, scope))
     if as_json:
         print_json({"query": query} | route_data(routed))
@@ -38,12 +50,13 @@ def _print_route(routed: Route) -> None:
             [
                 plain(tool.name, "bold"),
                 plain(confidences.get(tool.name, "")),
-                plain(form + ", core" * (tool.priority == "core")),
+                plain(form),
+                plain(str(selection_of(routed).reason_for(tool))),
             ]
         )
     passed_over = [match.name for match in routed.candidates if match.tool not in routed.tools][:3]
-    rows += [[plain(cell, "dim") for cell in (name, confidences[name], "no")] for name in passed_over]
-    print_table(["Tool", ">Confidence", "Shown"], rows)
+    rows += [[plain(cell, "dim") for cell in (name, confidences[name], "no", "")] for name in passed_over]
+    print_table(["Tool", ">Confidence", "Shown", "Why"], rows)
     if all(tool.priority == "core" for tool in routed.tools):
         say("\nNothing fits, or nothing fits the budget." if routed.confidence > 0.1 else "\nNothing fits.")
     everything = routed.tokens + routed.tokens_saved

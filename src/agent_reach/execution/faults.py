@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from agent_reach.catalog.annotations import defining_function
 from agent_reach.catalog.foreign import Fault
-from agent_reach.catalog.hints import defining_function
 from agent_reach.catalog.retry_after import seconds_asked
 from agent_reach.errors import ReachToolError
 

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from agent_reach.catalog.hints import defining_function
+from agent_reach.catalog.annotations import defining_function
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import find_config_file
 from agent_reach.state.state import State

@@ -9,19 +9,22 @@ from typing import Any
 from agent_reach.background import in_daemon_thread
 from agent_reach.catalog.access import preferred
 from agent_reach.catalog.call import Call
-from agent_reach.catalog.context import Caller, Context
+from agent_reach.catalog.context import Caller, Context, Owner
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.parsing import Unreadable, parse_arguments
+from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.signature import BadArguments
-from agent_reach.catalog.tokens import shorten
+from agent_reach.catalog.tokens import compact_json, count_tokens, shorten
 from agent_reach.catalog.tool import Tool
+from agent_reach.catalog.wire import full_definition
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError, did_you_mean
 from agent_reach.guard.arguments import ArgumentCheck, bad_arguments
 from agent_reach.guard.problems import field_name
 from agent_reach.guard.repeats import Repeats
 from agent_reach.state.state import State
+from agent_reach.state.turns import Turn
 
 log = logging.getLogger("agent_reach.guard")
 
@@ -42,6 +45,8 @@ class Guard:
     ) -> None:
         self.repeats = Repeats(state.turns, config.repeat_window)
         self._journal = state.journal
+        self._turns = state.turns
+        self._budget = config.context_budget_tokens
         self._arguments = ArgumentCheck(config)
         self._catalog = catalog
         self._built_ins = built_ins
@@ -49,11 +54,12 @@ class Guard:
         self._account_for = account_for
 
     async def admit(self, name: str, arguments: object, caller: Caller) -> Call:
-        """Raises `Stop`."""
+        """The call, if its tool is permitted, its arguments are valid and it is no loop. Raises `Stop`."""
+        tool = None
         try:
-            call = await self.check(await self.find(name, caller.context), arguments, caller)
+            call = await self.check(tool := await self.find(name, caller.context), arguments, caller)
         except Stop as stop:
-            raise self.repeats.note_rejected(caller.owner, stop) from None
+            raise self._with_definition(self.repeats.note_rejected(caller.owner, stop), tool, caller.owner) from None
         self.repeats.check(call)
         return call
 
@@ -98,6 +104,17 @@ class Guard:
         if tool.handler is not None and tool.handler.schema_is_derived:
             return (await self.check(tool, given, caller)).arguments
         return self._arguments.check(tool, given)[0]
+
+    def _with_definition(self, stop: Stop, tool: Tool | None, owner: Owner) -> Stop:
+        """A model that has guessed at a tool's arguments from the directory is given the whole definition."""
+        if tool is None or stop.status is not Status.INVALID or tool.name in self._built_ins:
+            return stop
+        turn = self._turns.current(owner) if owner.conversation else Turn()
+        definition = compact_json(full_definition(tool)["function"])
+        if wire_name(tool.name) in turn.defined | turn.held or count_tokens(definition) > self._budget:
+            return stop
+        turn.defined.add(wire_name(tool.name))
+        return Stop(stop.status, f"{stop.text}\nIts definition: {definition}")
 
 
 def _as_data(arguments: object) -> object:

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Caller, Owner
 from agent_reach.catalog.outcome import Stop
+from agent_reach.catalog.relay import unwrapped
 from agent_reach.errors import StateError
 from agent_reach.guard.guard import Guard
-from agent_reach.guard.relay import unwrapped
 from agent_reach.recent import Recent
 from agent_reach.state.state import State
 

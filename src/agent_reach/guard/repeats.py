@@ -64,6 +64,7 @@ class Repeats:
         turn = self._turns.current(owner)
         if succeeded:
             turn.used[tool.name] = None
+            turn.data.update(call.arguments.keys() & tool.parameters.get("required", ()))
             turn.has_long_result |= outcome.result_id is not None
         if succeeded and tool.has_side_effects:
             _note_change(turn, call.digest)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from agent_reach.catalog.context import Caller, Context
 from agent_reach.integrations._step import Step
 from agent_reach.reach import Reach
-from agent_reach.routing.standing import Messages, Request
+from agent_reach.routing.route_cache import Messages, Request
 from agent_reach.sources.guests import Guest
 
 R = TypeVar("R")

@@ -11,15 +11,17 @@ from agent_reach.catalog.encoding import as_text
 from agent_reach.catalog.outcome import Outcome, Status, Stop
 from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import BUILT_IN_NAMES
+from agent_reach.catalog.relay import unwrapped
 from agent_reach.catalog.wire import full_definition, name_of
 from agent_reach.guard.receipts import Receipt, receipt_for
-from agent_reach.guard.relay import unwrapped
 from agent_reach.reach import Arguments, Reach
-from agent_reach.routing.standing import Request
+from agent_reach.routing.route_cache import Request
 from agent_reach.sources.guests import Guest, Ran, Run, is_guest
 
 T = TypeVar("T")
 Function = dict[str, Any]
+
+CALL_DIRECTLY = "{name} did not run: call it directly. If it is not among your tools now, it is not available."
 
 _NO_FAILURE = (Status.OK, Status.STARTED, Status.NEEDS_APPROVAL)
 
@@ -70,6 +72,18 @@ class Step:
     def start_anew(self) -> None:
         """For a framework whose messages have no ids: this is a new turn, even if it reads like an earlier one."""
         self.reach._routes.start_anew(self.request)
+
+    def unwrapped(self, name: str, arguments: Any) -> tuple[str, Any]:
+        """The call that is meant: out of any `call_tool`, under the name that its framework knows the tool by."""
+        name, arguments = unwrapped(name, arguments)
+        if tool := self.reach.tools.get(name) or self.reach.tools.get(name.strip().removeprefix("functions.")):
+            name = tool.name if is_guest(tool) else wire_name(tool.name)
+        return name, arguments
+
+    def show(self, name: str) -> None:
+        """List a tool for the rest of the turn, if it is permitted."""
+        with self.reach._guests.visiting(self.brought), suppress(Stop):
+            self.reach._routes.add(self.request, self.reach._guard.choose(name, self.request.caller.context))
 
     # What to ask a person
 

@@ -9,6 +9,7 @@ from typing import Any
 from agent_reach.background import in_daemon_thread
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.context import Context
+from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.errors import needing_extra
 from agent_reach.integrations._door import Door
 from agent_reach.integrations._step import Answer, Step
@@ -17,7 +18,7 @@ from agent_reach.sources.guests import Guest, Ran
 
 with needing_extra("langchain", "agent_reach.integrations.langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
     from langchain_core.tools import BaseTool
     from langchain_core.tools import tool as as_tool
     from langchain_core.utils.function_calling import convert_to_openai_function
@@ -55,12 +56,14 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        return handler(self._routed(request))
+        step, routed = self._routed(request)
+        return _with_real_names(handler(routed), step)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        return await handler(await asyncio.to_thread(self._routed, request))
+        step, routed = await asyncio.to_thread(self._routed, request)
+        return _with_real_names(await handler(routed), step)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Reply]) -> _Reply:
         step = self._step_of(request)
@@ -72,16 +75,17 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
         step = self._step_of(request)
         return await (handler(request) if step is None else _answer(step, request, handler))
 
-    def _routed(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+    def _routed(self, request: ModelRequest[Any]) -> tuple[Step, ModelRequest[Any]]:
         """A tool that an earlier middleware has taken away stays away, and the agent's own wins over its namesake."""
         names = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
         guests = [guest for name, guest in self._guests.items() if name in names]
         forced = [request.tool_choice] if isinstance(request.tool_choice, str) else []
-        functions = self._step(request.runtime, request.state["messages"], guests).functions(forced)
+        step = self._step(request.runtime, request.state["messages"], guests)
+        functions = step.functions(forced)
         taken = names - self._guests.keys()
         routed = [{"type": "function", "function": each} for name, each in functions.items() if name not in taken]
         kept = [tool for tool in request.tools if not isinstance(tool, BaseTool) or tool.name in taken]
-        return request.override(tools=[*kept, *routed])
+        return step, request.override(tools=[*kept, *routed])
 
     def _step_of(self, request: ToolCallRequest) -> Step | None:
         """None for a tool that was left with the agent."""
@@ -94,6 +98,24 @@ class ReachMiddleware(AgentMiddleware[Any, Any]):
         conversation = thread or next((message.id for message in messages), None) or ""
         chat = list(_as_chat(messages))
         return self._door.step(runtime, chat, guests, carried=runtime.context, conversation=conversation)
+
+
+def _with_real_names(response: ModelResponse[Any], step: Step) -> ModelResponse[Any]:
+    """Each `call_tool` becomes the call that it carries, so that other middleware sees the real tool's name."""
+
+    def direct(call: ToolCall) -> ToolCall:
+        name, arguments = step.unwrapped(call["name"], call["args"])
+        try:
+            return call if name == call["name"] else {**call, "name": name, "args": parse_arguments(arguments)}
+        except Unreadable:  # the guard will explain
+            return call
+
+    def rewritten(message: BaseMessage) -> BaseMessage:
+        if isinstance(message, AIMessage) and (calls := list(map(direct, message.tool_calls))) != message.tool_calls:
+            return message.model_copy(update={"tool_calls": calls})
+        return message
+
+    return replace(response, result=list(map(rewritten, response.result)))
 
 
 async def _answer(step: Step, request: ToolCallRequest, handler: _Handler) -> _Reply:

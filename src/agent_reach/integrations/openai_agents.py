@@ -3,9 +3,9 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +14,7 @@ from agent_reach.catalog.context import Context
 from agent_reach.catalog.encoding import as_text
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.integrations._door import Door
-from agent_reach.integrations._step import Function, Step
+from agent_reach.integrations._step import CALL_DIRECTLY, Function, Step
 from agent_reach.reach import Reach
 from agent_reach.sources.guests import Guest, Ran
 
@@ -74,7 +74,7 @@ class _Routing(Agent[Any]):
         functions = await asyncio.to_thread(step.functions, [forced, *waiting] if isinstance(forced, str) else waiting)
         functions |= {name: _UNDESCRIBED for name in waiting if name not in functions}
         taken = {tool.name for tool in kept}
-        routed = [_Guarded(step, name, own.get(name)).as_tool(each) for name, each in functions.items()]
+        routed = [_Guarded(step, name, own, self).as_tool(each) for name, each in functions.items()]
         return [*kept, *(tool for tool in routed if tool.name not in taken)]
 
     def _step(self, run: _Run, guests: list[Guest]) -> Step:
@@ -90,11 +90,17 @@ class _Routing(Agent[Any]):
 
 @dataclass(frozen=True)
 class _Guarded:
-    """One tool at one step. `own` is the agent's, if it was handed over."""
+    """One tool at one step. `handed` are all the tools that `agent` has handed over."""
 
     step: Step
     name: str
-    own: FunctionTool | None
+    handed: Mapping[str, FunctionTool]
+    agent: Agent[Any]
+
+    @property
+    def own(self) -> FunctionTool | None:
+        """The agent's tool of this name, if it was handed over."""
+        return self.handed.get(self.name)
 
     def as_tool(self, shown: Function) -> FunctionTool:
         tool = copy(self.own) if self.own else FunctionTool(self.name, "", {}, self._invoke, strict_json_schema=False)
@@ -119,6 +125,9 @@ class _Guarded:
         return is_needed
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
+        name, carried = self.step.unwrapped(self.name, arguments)
+        if name != self.name:
+            return await replace(self, name=name)._relay(context, carried)
         approved = context.is_tool_approved(self.name, context.tool_call_id) and _identity_of(context)
         run = partial(_run, self.own, context) if self.own else None
         answer = await self.step.call(self.name, arguments, run, approved=approved)
@@ -128,6 +137,22 @@ class _Guarded:
             return answer.ran.returned
         media = _parts_of(answer.ran.returned)[1]
         return [{"type": "text", "text": answer.text}, *media] if media else answer.text
+
+    async def _relay(self, context: ToolContext[Any], arguments: Any) -> Any:
+        """Run the call that `call_tool` carries, unless that would get round a rule that the SDK applies by name."""
+        call, needs_a_person = await self.step.foresee(self.name, arguments)
+        has_rules = self.agent.tool_use_behavior != "run_llm_again" or (self.own and _has_rules(self.own))
+        if call and (needs_a_person or has_rules):
+            self.step.show(self.name)
+            return CALL_DIRECTLY.format(name=self.name)
+        context = copy(context)
+        context.tool_name, context.tool_arguments = self.name, as_text(arguments or {})
+        return await self._invoke(context, arguments)
+
+
+def _has_rules(tool: FunctionTool) -> bool:
+    guardrails = tool.tool_input_guardrails or tool.tool_output_guardrails
+    return bool(tool.needs_approval or guardrails or tool.allowed_callers or tool._is_agent_tool)
 
 
 async def _run(tool: FunctionTool, context: ToolContext[Any], arguments: dict[str, Any]) -> Ran:

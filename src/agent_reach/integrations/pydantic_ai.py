@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from agent_reach.catalog.context import Context
 from agent_reach.catalog.parsing import Unreadable, parse_arguments
 from agent_reach.errors import needing_extra
 from agent_reach.integrations._door import Door
-from agent_reach.integrations._step import Answer, Function, Step
+from agent_reach.integrations._step import CALL_DIRECTLY, Answer, Function, Step
 from agent_reach.reach import Reach
 from agent_reach.sources.guests import Guest, Ran
 
@@ -27,6 +28,7 @@ with needing_extra("pydantic-ai", "agent_reach.integrations.pydantic_ai"):
 __all__ = ["ReachToolset"]
 
 _UNREAD = "\0unread"
+_OWN_NAME = "agent_reach_name"
 _FOR_THE_FRAMEWORK = (
     *(exceptions.ModelRetry, exceptions.ToolFailed, exceptions.SkipToolExecution),
     *(exceptions.RunCancelled, exceptions.UsageLimitExceeded, exceptions.UserError),
@@ -79,7 +81,7 @@ class ReachToolset(WrapperToolset[Any]):
         conversation = ctx.conversation_id or ctx.run_id or ""
         step = self._door.step(ctx, list(as_chat(ctx.messages)), guests, carried=carried, conversation=conversation)
         # A run that resumes needs the tools of its waiting calls, and one ends if an absent tool is called twice.
-        called = [call.tool_name for call in last_response(ctx.messages).tool_calls]
+        called = [step.unwrapped(call.tool_name, call.args)[0] for call in last_response(ctx.messages).tool_calls]
         functions = await asyncio.to_thread(step.functions, called)
         return {name: self._routed(step, each, given.get(name), ctx) for name, each in functions.items()} | external
 
@@ -88,6 +90,8 @@ class ReachToolset(WrapperToolset[Any]):
     ) -> Any:
         assert isinstance(tool, _Routed)  # an external tool is never called here
         step, arguments = tool.step, tool_args.get(_UNREAD, tool_args)
+        if (carried := step.unwrapped(name, arguments))[0] != name:
+            return await _relay(step, *carried, ctx)
         if not ctx.tool_call_approved:
             await step.note_denied(step.asked_about(denied_in_this_turn(ctx.messages)))
             call, needs_a_person = await step.foresee(name, arguments)
@@ -123,9 +127,10 @@ class ReachToolset(WrapperToolset[Any]):
             plain,
             description=shown["description"],
             parameters_json_schema=shown["parameters"],
+            metadata={**(plain.metadata or {}), _OWN_NAME: shown["name"]},
             strict=False,
             defer_loading=False,
-            sequential=plain.sequential or (tool is not None and tool.has_side_effects),
+            sequential=plain.sequential or shown["name"] == "call_tool" or (tool is not None and tool.has_side_effects),
         )
         retries = own.max_retries if own else ctx.max_retries
         return _Routed(
@@ -149,6 +154,27 @@ class ReachToolset(WrapperToolset[Any]):
         except _FOR_THE_FRAMEWORK as error:
             return Ran(str(error), ending="failed", raised=error)
         return Ran(_part(returned).model_response_str(), returned)
+
+
+async def _relay(step: Step, name: str, arguments: Any, ctx: RunContext[Any]) -> Any:
+    """Make the call that `call_tool` carries through the whole agent, so that its filters and hooks see the real name.
+
+    One that needs approval has to be made directly, or a person would be asked about `call_tool`.
+    """
+    call, needs_a_person = await step.foresee(name, arguments)
+    if call is None:  # the guard says why
+        return _as_returned(await step.call(name, arguments, None, approved=None))
+    step.show(name)
+    if not needs_a_person and (manager := ctx.tool_manager) is not None:
+        tools = await manager.toolset.get_tools(ctx)
+        for definition in (tool.tool_def for tool in tools.values()):  # a wrapper may have renamed it
+            if (definition.metadata or {}).get(_OWN_NAME) == name and not definition.defer:
+                manager = replace(manager, tools=tools)
+                part = messages.ToolCallPart(definition.name, arguments, ctx.tool_call_id or "")
+                with suppress(exceptions.ApprovalRequired):
+                    validated = await manager.validate_tool_call(part, wrap_validation_errors=False)
+                    return await manager.execute_tool_call(validated, wrap_validation_errors=False)
+    raise exceptions.ToolFailed(CALL_DIRECTLY.format(name=name))
 
 
 def _as_guest(definition: ToolDefinition) -> Guest:

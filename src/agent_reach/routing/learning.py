@@ -4,6 +4,7 @@ import logging
 
 from agent_reach.catalog.call import Call
 from agent_reach.catalog.encoding import encodable
+from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import Catalog
 from agent_reach.config import ReachConfig
 from agent_reach.errors import DefinitionError, StateError, did_you_mean
@@ -16,6 +17,8 @@ MAX_CHARACTERS = 2000
 
 
 class Learner:
+    """Adds examples to the state, lists them and removes them."""
+
     def __init__(self, config: ReachConfig, catalog: Catalog, state: State) -> None:
         self._mode = config.learning
         self._keeps_text = config.keep_text
@@ -23,6 +26,7 @@ class Learner:
         self._state = state
 
     def teach(self, query: str, tool_name: str, user: str) -> None:
+        """Store an example as the word of `user`, or of the owner if that is empty. Raises `DefinitionError`."""
         if tool_name not in self._catalog:
             raise DefinitionError(f"There is no tool named {tool_name!r}.{did_you_mean(tool_name, self._catalog)}")
         if not 0 < len(query.strip()) <= MAX_CHARACTERS:
@@ -30,34 +34,37 @@ class Learner:
         if self._mode != "off":
             self._add(_example(query, self._catalog[tool_name].name, user, "taught"))
 
-    def lesson_in(self, call: Call) -> Example | None:
+    def example_from(self, call: Call) -> Example | None:
         """What a call that succeeded teaches, if anything. A follow-up means nothing without the turns before it."""
         owner, name = call.caller.owner, call.tool.name
         if self._mode == "off" or not self._keeps_text or not owner.conversation or name not in self._catalog:
             return None
         turn = self._state.turns.current(owner)
-        if turn.is_small_talk or name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
+        if not turn.stands_alone or name in turn.carried or not 0 < len(turn.request.strip()) <= MAX_CHARACTERS:
             return None
-        is_miss = name in turn.found and name not in turn.shown
+        is_from_directory = turn.uses_directory and turn.listing and wire_name(name) not in turn.listing.listed
+        is_miss = name not in turn.shown and (name in turn.found or is_from_directory)
         if not (is_miss or self._mode == "all") or self._holds_a_secret(turn.request, call):
             return None
         return _example(turn.request, name, owner.user, "miss" if is_miss else "call")
 
     def remember(self, example: Example) -> None:
-        """The call has run, and must not fail over this."""
+        """Store what a call has shown. The call has run, so a state that cannot be written only gives a warning."""
         try:
             self._add(example)
         except StateError as error:
             log.warning("Could not learn from a call. %s", error)
 
     def learned(self, tool_name: str | None, user: str | None, query: str | None) -> list[Example]:
+        """The examples that match. A filter that is None matches all."""
         return self._state.stores.examples.find(tool_name, user, query and _tidied(query)) if self._state.exists else []
 
     def forget(self, tool_name: str | None, user: str | None, query: str | None) -> int:
+        """Remove the examples that match, and return how many they were."""
         count = (
             self._state.stores.examples.remove(tool_name, user, query and _tidied(query)) if self._state.exists else 0
         )
-        self._state.lessons += 1
+        self._state.examples_version += 1
         return count
 
     def _holds_a_secret(self, request: str, call: Call) -> bool:
@@ -67,7 +74,7 @@ class Learner:
 
     def _add(self, example: Example) -> None:
         self._state.stores.examples.add(example)
-        self._state.lessons += 1
+        self._state.examples_version += 1
 
 
 def _example(query: str, tool: str, user: str, source: Source) -> Example:

@@ -9,16 +9,16 @@ import numpy as np
 
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import KEYWORDS_ONLY, ReachConfig
-from agent_reach.routing.encoders.encoder import EncoderDown, Floats
-from agent_reach.routing.encoders.loading import cache_folder, load_encoder
-from agent_reach.routing.entries import Passage
-from agent_reach.routing.experience import Experience
-from agent_reach.routing.index import SHORTLIST, Index
-from agent_reach.routing.reader import Reader, likeness_vector
-from agent_reach.routing.recollection import Recollection
-from agent_reach.routing.route import Match, Ranking
-from agent_reach.routing.scoring import judge
-from agent_reach.routing.shelf import View
+from agent_reach.errors import ConfigError
+from agent_reach.routing.catalog_view import CatalogIndex, VisibleTools
+from agent_reach.routing.documents import Passage
+from agent_reach.routing.encoders.base import EncoderDown, Floats, cache_folder, load_encoder
+from agent_reach.routing.example_index import ExampleIndex, ExampleIndexCache
+from agent_reach.routing.featurizer import Featurizer
+from agent_reach.routing.index import SHORTLIST
+from agent_reach.routing.route import Match, Ranking, Reason
+from agent_reach.routing.scoring import score
+from agent_reach.routing.vectors import OnProgress
 from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.routing")
@@ -33,92 +33,110 @@ _SUGGESTED = 0.3
 _SURELY_LEARNED = 10  # points
 
 
-class _Finding(NamedTuple):
+class _PassageRanking(NamedTuple):
     """What one passage says. `chances` are in order, best first."""
 
     chances: dict[Tool, float]
     fits: float
+    learned: list[Tool]
     suggested: str | None
     same_language: float
     is_small_talk: bool
 
 
 class Ranker:
+    """Ranks with the configured encoder, and by keywords while that cannot be used."""
+
     def __init__(self, config: ReachConfig, state: State) -> None:
         self._config = config
-        self._keywords = Reader(None, cache_folder(config))
-        self._reader = Reader(encoder, cache_folder(config)) if (encoder := load_encoder(config)) else self._keywords
-        self._recollections = {reader: Recollection(state, reader) for reader in (self._reader, self._keywords)}
+        self._keywords = Featurizer(None, cache_folder(config))
+        encoder = load_encoder(config)
+        self._featurizer = Featurizer(encoder, cache_folder(config)) if encoder else self._keywords
+        self._examples = {each: ExampleIndexCache(state, each) for each in (self._featurizer, self._keywords)}
         self._down_until: float | None = None
 
-    def rank(self, request: str, view: View, count: int) -> Ranking:
+    def rank(self, request: str, visible: VisibleTools, count: int) -> Ranking:
         """The best `count`, those named outright first."""
-        return self._with_a_reader(lambda reader: self._rank(reader, request, view, count))
+        return self._with_featurizer(lambda featurizer: self._rank(featurizer, request, visible, count))
 
     def read(self, texts: Sequence[str]) -> list[Passage]:
-        return self._with_a_reader(lambda reader: reader.read(texts))
+        """A passage for each text."""
+        return self._with_featurizer(lambda featurizer: featurizer.read(texts))
 
-    def _with_a_reader(self, work: Callable[[Reader], T]) -> T:
+    def prepare(self, catalog: CatalogIndex, on_progress: OnProgress | None = None) -> None:
+        """Encode all that a first route would, so that it is in the cache."""
+        self._with_featurizer(lambda featurizer: featurizer.prepare(catalog, on_progress))
+
+    def close(self) -> None:
+        """Close the encoder."""
+        if self._featurizer.encoder is not None:
+            self._featurizer.encoder.close()
+
+    def _with_featurizer(self, work: Callable[[Featurizer], T]) -> T:
         if self._down_until is None or time.monotonic() >= self._down_until:
             try:
-                result, self._down_until = work(self._reader), None
+                result, self._down_until = work(self._featurizer), None
                 return result
             except EncoderDown as reason:
+                if self._config.require_encoder:
+                    raise ConfigError(f"Cannot route: {reason}. Check encoder and encoder_base_url.") from reason
                 if self._down_until is None:
                     log.warning("Routing by keywords for now: %s. Check encoder and encoder_base_url.", reason)
                 self._down_until = time.monotonic() + SECONDS_WITHOUT_THE_ENCODER
         return work(self._keywords)
 
-    def close(self) -> None:
-        if self._reader.encoder is not None:
-            self._reader.encoder.close()
-
-    def _rank(self, reader: Reader, request: str, view: View, count: int) -> Ranking:
-        index, passages = reader.index(view.shelf), reader.passages(request)
-        experience = None if self._config.learning == "off" else self._recollections[reader].current()
-        findings = [_find(reader, index, passage, view, count, experience) for passage in passages]
-        named = view.named_in(request)
-        chances = dict.fromkeys(named, _NAMED) | {t: c for t, c in _best_of(findings).items() if t not in named}
-        fits = max(_NAMED if named else 0, *(finding.fits for finding in findings))
-        if suggested := view.called([name for finding in findings if (name := finding.suggested)])[:1]:
+    def _rank(self, featurizer: Featurizer, request: str, visible: VisibleTools, count: int) -> Ranking:
+        examples = None if self._config.learning == "off" else self._examples[featurizer].current()
+        parts = [_rank_passage(featurizer, each, visible, count, examples) for each in featurizer.passages(request)]
+        named = visible.named_in(request)
+        chances = dict.fromkeys(named, _NAMED) | {t: c for t, c in _best_of(parts).items() if t not in named}
+        fits = max(_NAMED if named else 0, *(part.fits for part in parts))
+        learned = [tool for part in parts for tool in part.learned]
+        if suggested := visible.called([name for part in parts if (name := part.suggested)])[:1]:
             chances, fits = _with_suggestion(chances, suggested[0]), max(fits, _SUGGESTED)
         matches = [Match(tool.name, confidence, tool) for tool, confidence in chances.items()][:count]
-        chosen = self._config.encoder == KEYWORDS_ONLY
-        blind = reader.encoder is None and not (chosen and findings[0].same_language >= 0.5)
-        return Ranking(matches, fits, reader.weights.cutoff, blind, all(finding.is_small_talk for finding in findings))
+        reasons = dict.fromkeys([*learned, *suggested], Reason("learned")) | dict.fromkeys(named, Reason("named"))
+        is_small_talk = not named and all(part.is_small_talk for part in parts)
+        is_trusted = self._config.encoder == KEYWORDS_ONLY and parts[0].same_language >= 0.5
+        keyword_fallback = featurizer.encoder is None and not (is_trusted or is_small_talk)
+        return Ranking(matches, reasons, fits, keyword_fallback, is_small_talk)
 
 
-def _find(
-    reader: Reader, index: Index, passage: Passage, view: View, count: int, experience: Experience | None
-) -> _Finding:
+def _rank_passage(
+    featurizer: Featurizer, passage: Passage, visible: VisibleTools, count: int, examples: ExampleIndex | None
+) -> _PassageRanking:
+    index, positions = featurizer.index(visible.catalog), visible.catalog.positions
     allowed = np.ones(len(index.tools), bool)
-    allowed[[view.shelf.positions[tool] for tool in view.hidden]] = False
+    allowed[[positions[tool] for tool in visible.hidden]] = False
     learned: Floats = np.zeros(len(index.tools), np.float32)
+    points: dict[str, float] = {}
     suggested = None
-    if experience is not None:
-        points, suggested = experience.advise(
-            likeness_vector(passage), view.user, lambda name: bool(view.called([name]))
-        )
-        for tool in view.called(list(points)):
-            learned[view.shelf.positions[tool]] = points[tool.name]
+    if examples is not None:
+        intent = featurizer.intent_vector(passage)
+        points, suggested = examples.score(intent, visible.user, lambda name: bool(visible.called([name])))
+        for tool in visible.called(points):
+            learned[positions[tool]] = points[tool.name]
     signals = index.measure(passage, allowed, max(SHORTLIST, count), learned)
-    doubts = [experience.doubt(index.tools[at].name) for at in signals.among] if experience else 0
-    verdict = judge(signals, reader.weights, learned[signals.among], doubts)
-    fits = verdict.fits
-    is_small_talk = bool(learned.max() < _SURELY_LEARNED) and reader.is_small_talk(passage, signals)
-    if is_small_talk:
-        fits, suggested = min(fits, _NO_SIGN), None
-    elif passage.encoding is None and not (signals.measures["words"].any() or learned.any()):
-        fits = _NO_SIGN
-    tools = [index.tools[position] for position in verdict.order[:count]]
-    chances = {tool: min(fits * needed, _NAMED) for tool, needed in zip(tools, verdict.needed, strict=False)}
-    return _Finding(chances, fits, suggested, signals.same_language, is_small_talk)
+    penalties = [examples.penalty(index.tools[at].name) for at in signals.among] if examples else 0
+    scores = score(signals, featurizer.weights, learned[signals.among], penalties)
+    surely_learned = visible.called(name for name in points if points[name] >= _SURELY_LEARNED)
+    is_small_talk = not surely_learned and featurizer.is_small_talk(passage, signals)
+    has_signs = passage.encoding is not None or bool(signals.measures["words"].any() or learned.any())
+    fits = scores.fits if has_signs and not is_small_talk else min(scores.fits, _NO_SIGN)
+    needed = dict(zip(scores.order[:count], scores.needed, strict=False))
+    if passage.encoding is None and has_signs:  # by keywords, a tool that shares no word is ranked by nothing
+        unrelated = [at for at, words in zip(signals.among, signals.measures["words"], strict=True) if not words]
+        needed |= {at: 0 for at in unrelated if at in needed and not learned[at]}
+    chances = {index.tools[at]: min(fits * chance, _NAMED) for at, chance in needed.items()}
+    return _PassageRanking(
+        chances, fits, surely_learned, None if is_small_talk else suggested, signals.same_language, is_small_talk
+    )
 
 
-def _best_of(findings: list[_Finding]) -> dict[Tool, float]:
+def _best_of(parts: list[_PassageRanking]) -> dict[Tool, float]:
     best: dict[Tool, float] = {}
-    for finding in findings:
-        for tool, chance in finding.chances.items():
+    for part in parts:
+        for tool, chance in part.chances.items():
             best[tool] = max(best.get(tool, 0), chance)
     return dict(sorted(best.items(), key=lambda item: -item[1]))
 

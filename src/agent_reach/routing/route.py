@@ -1,13 +1,26 @@
 """What routing returns."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import for_anthropic
+
+if TYPE_CHECKING:
+    from agent_reach.routing.selection import Selection
+
+ReasonKind = Literal["named", "matched", "learned", "carried", "prerequisite", "core", "fallback"]
+
+_EXPLANATIONS: dict[ReasonKind, str] = {
+    "named": "the request names it",
+    "matched": "it matches the request",
+    "learned": "it was learned for a request like this",
+    "carried": "an earlier turn used or needed it",
+    "core": "it is a core tool",
+    "fallback": "keywords cannot rule it out",
+}
 
 
 @dataclass(frozen=True)
@@ -19,26 +32,41 @@ class Match:
     tool: Tool = field(repr=False, compare=False)
 
 
-class Ranking(NamedTuple):
-    """`fits` is the chance that any tool of the catalogue is needed, and under `cutoff` none is worth showing.
+class Reason(NamedTuple):
+    """Why a tool is wanted. A prerequisite must run before `dependent`, to give its `parameter` if that is known."""
 
-    A `blind` ranking went by keywords where they cannot be trusted.
+    kind: ReasonKind
+    dependent: str = ""
+    parameter: str = ""
+
+    def __str__(self) -> str:
+        if self.kind != "prerequisite":
+            return _EXPLANATIONS[self.kind]
+        return f"it gives {self.parameter} for {self.dependent}" if self.parameter else f"{self.dependent} needs it"
+
+
+class Ranking(NamedTuple):
+    """Tools in order, and `fits`, the chance that any tool of the catalogue is needed.
+
+    `reasons` has the tools that are there for more than their match. `keyword_fallback` says that the order went by
+    keywords where they cannot be trusted. A request that `is_follow_up` means little without the turns before it.
     """
 
     matches: list[Match]
+    reasons: dict[Tool, Reason]
     fits: float = 0.0
-    cutoff: float = 0.0
-    blind: bool = False
+    keyword_fallback: bool = False
     is_small_talk: bool = False
+    is_follow_up: bool = False
 
 
 @dataclass(frozen=True)
 class Route:
     """The tools to show a model for one request.
 
-    `tools` are yours, and `shrunk` names those of them that are shown in their one-line form.
-    `confidence` is roughly the chance that any tool is needed.
-    `tokens` is the cost of `schemas()`, built-in tools included.
+    `tools` are yours: the best matches, and then the tools that must run before them. `shrunk` names those that are
+    shown in their one-line form. `confidence` is roughly the chance that any tool is needed. `tokens` is the cost of
+    `schemas()`, with the built-in tools and the directory.
     """
 
     tools: list[Tool]
@@ -46,31 +74,36 @@ class Route:
     confidence: float
     tokens: int
     shrunk: list[str]
-    _definitions: list[dict[str, Any]] = field(repr=False)
-    _left_out: list[str] = field(repr=False, compare=False)  # wanted, but for the budget
-    _ceiling: int = field(repr=False, compare=False)
-    _cost_of_all: Callable[[], int] = field(repr=False, compare=False)
-    _widened: Callable[[list[Tool], frozenset[str]], "Route"] = field(repr=False, compare=False)
+    _selection: "Selection" = field(repr=False, compare=False)
 
     def schemas(self, api: Literal["openai", "anthropic"] = "openai") -> list[dict[str, Any]]:
         """The `tools` of a request to OpenAI's Chat Completions, or to Anthropic's Messages."""
         if api not in ("openai", "anthropic"):
             raise ValueError(f"api must be 'openai' or 'anthropic', not {api!r}.")
-        definitions = deepcopy(self._definitions)
+        definitions = deepcopy(self._selection.definitions)
         return definitions if api == "openai" else [for_anthropic(each["function"]) for each in definitions]
 
     @property
     def tokens_saved(self) -> int:
         """Against sending every tool that the caller may use."""
-        return self._cost_of_all() - self.tokens
+        return self._selection.tokens_of_all - self.tokens
 
     def after(self, outcome: Outcome) -> "Route":
         """The route for the next step: with what `find_tools` found, and the built-in tools that are now of use."""
-        found = outcome.value.tools if isinstance(outcome.value, Route) else []
+        search = outcome.value if isinstance(outcome.value, Route) else None
         task = outcome.value if isinstance(outcome.value, Outcome) else outcome
         helpers = helpers_for(long_result=task.result_id is not None, task=outcome.status is Status.STARTED)
-        return self._widened(found, helpers) if found or helpers else self
+        if search is not None and selection_of(search).choice.search.listed:
+            helpers |= {"call_tool"}
+        found = search.tools if search else []
+        return self._selection.widened(found, helpers) if found or helpers else self
+
+
+def selection_of(route: Route) -> "Selection":
+    """How a route was made. It is for this package, and no part of a route's public face."""
+    return route._selection
 
 
 def helpers_for(*, long_result: bool, task: bool) -> frozenset[str]:
-    return frozenset(["read_result"] * long_result + ["get_task"] * task)
+    """The built-in tools that have something to work on."""
+    return frozenset(name for name, is_of_use in {"read_result": long_result, "get_task": task}.items() if is_of_use)

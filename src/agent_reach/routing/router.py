@@ -1,5 +1,6 @@
-"""Decides which tools a model is shown: rank, carry over, cut off, pack."""
+"""Decides which tools a model is shown: rank, carry over, add prerequisites, pack."""
 
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -8,32 +9,35 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from agent_reach.catalog.context import Caller, Context, Owner
+from agent_reach.catalog.portable import wire_name
 from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.tokens import TokenCounter
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import StateError
-from agent_reach.routing.budget import Budget
-from agent_reach.routing.definitions import Definitions
-from agent_reach.routing.earlier import History, as_history, carry_over, text_of, turns_in
-from agent_reach.routing.packing import Packer
-from agent_reach.routing.reporting import Reporter
-from agent_reach.routing.route import Match, Ranking, Route, helpers_for
-from agent_reach.routing.selection import Choice, Selector
-from agent_reach.routing.shelf import Shelf, View
+from agent_reach.routing.catalog_view import CatalogIndex, VisibleTools
+from agent_reach.routing.history import History, as_history, rank_in_context, text_of, turns_in
+from agent_reach.routing.route import Match, Ranking, Reason, Route, helpers_for
+from agent_reach.routing.selection import Budget, Choice, Definitions, Search, Selector, on_topic
+from agent_reach.routing.telemetry import RoutingTelemetry
 from agent_reach.state.state import State
+from agent_reach.state.turns import Turn
 from agent_reach.tracing import span
 
 if TYPE_CHECKING:
+    from agent_reach.routing.hints import Hint
+    from agent_reach.routing.prerequisites import Prerequisites
     from agent_reach.routing.ranking import Ranker
 
 MAX_REQUEST_CHARACTERS = 8000
 
 _MORE_CANDIDATES = 5
+_FITS_WELL = 0.55  # nine in ten plain descriptions of a tool that exists get a higher confidence
+_BETWEEN_NAMES = re.compile(r"""[\s,;|，；、\[\]"'`]+|\(\)""")
 
 
 class Router:
-    """`is_down` tells whether a tool's breaker is open."""
+    """Routes and searches in one catalogue. `is_down` tells whether a tool's circuit breaker is open."""
 
     def __init__(
         self,
@@ -44,89 +48,189 @@ class Router:
         count: TokenCounter,
         is_down: Callable[[Tool], bool],
     ) -> None:
-        self.reporter = Reporter(state)
+        self.telemetry = RoutingTelemetry(state)
         self._config = config
         self._catalog = catalog
         self._state = state
         self._count = count
         self._is_down = is_down
-        self._built_ins = built_ins
-        self._packer = Packer(count)
-        self._selector = Selector(self._packer, built_ins)
-        self._shelf: Shelf | None = None
-        self._loaded: Ranker | None = None
+        self._hints = _hints_of(config)
+        self._selector = Selector(config, built_ins, count)
+        self._index: CatalogIndex | None = None
+        self._prerequisites: Prerequisites | None = None
+        self._ranker: Ranker | None = None
         self._loading = threading.Lock()
 
     def search(self, query: str, k: int, context: Context) -> list[Match]:
+        """The best `k` tools, however poor."""
         if k < 0:
             raise ValueError(f"k must be 0 or more, not {k}.")
-        return self._rank(query, self._view(context), k).matches
+        return self._rank(query, self.visible(context), k).matches
 
     def route(self, query: str, caller: Caller, history: History | None, *, new_turn: bool = True) -> Route:
+        """The tools to show for a request. In a conversation, this starts a turn unless `new_turn` is false."""
         started, owner = time.perf_counter(), caller.owner
         with span("route_tools", "", owner.conversation, {}) as ending:
             route = self.preview(query, caller, history, new_turn=new_turn)
             ending |= {"agent_reach.tools": [tool.name for tool in route.tools], "agent_reach.tokens": route.tokens}
-        self.reporter.routed(
-            owner, _within_limit(query), route, started, starting=bool(owner.conversation) and new_turn
-        )
+        starting = bool(owner.conversation) and new_turn
+        self.telemetry.routed(owner, _within_limit(query), route, started, starting=starting)
         return route
 
     def preview(self, query: str, caller: Caller, history: History | None = None, *, new_turn: bool = False) -> Route:
         """`route`, unreported."""
-        request, view, turns = _within_limit(query), self._view(caller.context), self._state.turns
+        request, visible, turns = _within_limit(query), self.visible(caller.context), self._state.turns
         starting = bool(caller.owner.conversation) and new_turn
         earlier = turns.begin(caller.owner, request) if starting else []
         if history is not None:
             history = as_history(history)
             earlier = turns_in(history)
-        rank = partial(self._rank, view=view, count=self._config.router_top_k + len(view.core) + _MORE_CANDIDATES)
-        own = rank(request)
+        ranking = self._rank_in_context(request, earlier, visible, self._config.router_top_k + _MORE_CANDIDATES)
         budget = Budget.of(self._config, request, self._tokens_in([query, *(history or ())]))
-        choice = Choice.of(self._config, view, carry_over(own, earlier, view, rank), budget)
-        has_task = view.shelf.has_jobs and self._has_task(caller.owner)
+        choice = self._with_prerequisites(Choice.of(self._config, visible, ranking, budget), request, earlier)
+        has_task = visible.catalog.has_jobs and self._has_task(caller.owner)
         helpers = helpers_for(long_result=any(turn.has_long_result for turn in earlier), task=has_task)
         route = self._selector.route(replace(choice, helpers=helpers))
         if starting:
             turn = turns.current(caller.owner)
-            turn.is_small_talk = own.is_small_talk
-            turn.shown = {tool.name for tool in route.tools}
-            turn.carried = {match.name for match in route.candidates if match not in own.matches}
+            turn.stands_alone = not (ranking.is_small_talk or ranking.is_follow_up)
+            turn.shown, turn.defined = {tool.name for tool in route.tools}, _shown_in_full(route)
+            turn.carried = {tool.name for tool, reason in ranking.reasons.items() if reason.kind == "carried"}
         return route
 
     def find(self, query: str, caller: Caller) -> Route:
-        """For a model that has missed a tool. Nothing is cut off: the model judges."""
-        started, view, most = time.perf_counter(), self._view(caller.context), self._config.router_top_k
-        ranking = self._rank(query, view, most + len(view.core))
-        routed = [match.tool for match in ranking.matches if match.tool.priority != "core"][:most]
-        if caller.owner.conversation:
-            self._state.turns.current(caller.owner).found.update(tool.name for tool in routed)
-        route = self._selector.route(Choice(view, ranking, routed, Budget.of(self._config, query, 0).whole))
-        self.reporter.searched(caller.owner, _within_limit(query), route, started)
+        """What `find_tools` gives: the tools that `query` names, the group that it names, or else its best matches."""
+        started, visible, request = time.perf_counter(), self.visible(caller.context), _within_limit(query)
+        turn = self._state.turns.current(caller.owner) if caller.owner.conversation else Turn()
+        choice = self._by_names(request, visible) or self._by_group(request, visible)
+        choice = choice or self._by_meaning(request, visible, turn)
+        held = [tool for tool in [*choice.routed, *choice.prerequisites] if wire_name(tool.name) in turn.held]
+        route = self._selector.route(replace(choice, search=choice.search._replace(held=held)))
+        turn.found.update(tool.name for tool in [*route.tools, *choice.search.listed])
+        turn.defined |= _shown_in_full(route)
+        self.telemetry.searched(caller.owner, request, route, started)
         return route
+
+    def note_model_calls(self, owner: Owner) -> None:
+        """Say that this turn's calls are a model's, so one to a tool that was not shown comes from the directory."""
+        if owner.conversation and self._config.directory:
+            self._state.turns.current(owner).uses_directory = True
 
     def shortlist(self, query: str, context: Context, count: int) -> list[Tool]:
         """For a model that is to choose: the best `count` and the core tools, or all if ranking cannot tell."""
-        view = self._view(context)
-        ranking = self._rank(query, view, count)
-        others = view if ranking.blind or len(view) <= count else view.core
+        visible = self.visible(context)
+        ranking = self._rank(query, visible, count)
+        others = visible if ranking.keyword_fallback or len(visible) <= count else visible.core
         return list(dict.fromkeys([*(match.tool for match in ranking.matches), *others]))
 
-    def routes_under(self, configs: Sequence[ReachConfig], query: str, context: Context) -> list[Route]:
+    def routes_under(
+        self, configs: Sequence[ReachConfig], query: str, context: Context, history: History = ()
+    ) -> list[Route]:
         """What `route` would give under each of these settings, from one ranking."""
-        request, view, used = _within_limit(query), self._view(context), self._tokens_in([query])
-        ranking = self._rank(request, view, max(config.router_top_k for config in configs) + len(view.core))
-        choices = [Choice.of(config, view, ranking, Budget.of(config, request, used)) for config in configs]
-        return list(map(self._selector.route, choices))
+        request, visible, earlier = _within_limit(query), self.visible(context), turns_in(history)
+        most, used = max(config.router_top_k for config in configs), self._tokens_in([query, *history])
+        ranking = self._rank_in_context(request, earlier, visible, most + _MORE_CANDIDATES)
+        choices = [Choice.of(config, visible, ranking, Budget.of(config, request, used)) for config in configs]
+        return [self._selector.route(self._with_prerequisites(choice, request, earlier)) for choice in choices]
+
+    def visible(self, context: Context) -> VisibleTools:
+        """The tools that this caller may use."""
+        return VisibleTools(self.index, context, self._is_down)
 
     def definitions(self, context: Context) -> Definitions:
-        return Definitions(self._view(context), self._packer, self._built_ins)
+        """The definitions that this caller may be shown."""
+        return self._selector.definitions(self.visible(context))
 
     def close(self) -> None:
+        """Close the encoder, if it was loaded."""
         with self._loading:
-            loaded, self._loaded = self._loaded, None
-        if loaded is not None:
-            loaded.close()
+            ranker, self._ranker = self._ranker, None
+        if ranker is not None:
+            ranker.close()
+
+    @property
+    def index(self) -> CatalogIndex:
+        """The catalogue as it is now."""
+        snapshot, index = self._catalog.snapshot(), self._index
+        if index is None or index.snapshot is not snapshot:
+            index = self._index = CatalogIndex(snapshot, self._hints)
+        return index
+
+    @property
+    def ranker(self) -> "Ranker":
+        """Loaded on first use, with NumPy and the encoder, which calling a tool does not need."""
+        with self._loading:
+            if self._ranker is None:
+                from agent_reach.routing.ranking import Ranker
+
+                self._ranker = Ranker(self._config, self._state)
+            return self._ranker
+
+    # The three kinds of search
+
+    def _by_names(self, query: str, visible: VisibleTools) -> Choice | None:
+        """For a query that is nothing but names, of which one at least is a tool's."""
+        words = [word for word in _BETWEEN_NAMES.split(query) if word]
+        named = {word: visible.named_in(word) for word in words}
+        unknown = [word for word in words if not named[word]]
+        if len(unknown) == len(words) or not all("_" in word for word in unknown):
+            return None
+        return self._exactly([tool for tools in named.values() for tool in tools], visible, Search(unknown=unknown))
+
+    def _by_group(self, query: str, visible: VisibleTools) -> Choice | None:
+        """The first few of a large group are given in full, and the others are listed."""
+        name, most = re.sub(r"\s*\(\d+\)$", "", query.strip()), self._config.router_top_k
+        if not name or " " in name or not (members := self._selector.definitions(visible).group(name)):
+            return None
+        first = members if len(members) <= 3 * most else members[:most]
+        return self._exactly(first, visible, Search(listed=members[len(first) :]))
+
+    def _by_meaning(self, query: str, visible: VisibleTools, turn: Turn) -> Choice:
+        """Nothing is cut off, since the model judges. A tool that it has already gives its place to the next."""
+        most = max(self._config.router_top_k, len(visible.named_in(query)))
+        ranking = self._rank(query, visible, 2 * most + len(visible.core))
+        best = [match.tool for match in ranking.matches if match.tool.priority != "core"][:most]
+        new = [tool for tool in on_topic(ranking) if wire_name(tool.name) not in turn.held][:most]
+        unknown = [query.strip()] if re.fullmatch(r"\s*[\w-]+_[\w-]+\s*", query, re.ASCII) else []
+        search = Search(unknown=unknown, fits_well=ranking.fits >= _FITS_WELL)
+        choice = Choice(
+            visible, ranking, list(dict.fromkeys([*best, *new])), Budget.of(self._config).whole, search=search
+        )
+        return self._with_prerequisites(choice, f"{turn.request}\n{query}", [turn])
+
+    def _exactly(self, tools: list[Tool], visible: VisibleTools, search: Search) -> Choice:
+        tools = list(dict.fromkeys(tools))
+        ranking = Ranking([Match(tool.name, 1.0, tool) for tool in tools], dict.fromkeys(tools, Reason("named")), 1.0)
+        return Choice(visible, ranking, tools, Budget.of(self._config).whole, search=search)
+
+    # The steps of a route
+
+    def _rank(self, request: str, visible: VisibleTools, count: int) -> Ranking:
+        return self.ranker.rank(_within_limit(request), visible, count) if len(visible) and count else Ranking([], {})
+
+    def _rank_in_context(self, request: str, earlier: list[Turn], visible: VisibleTools, count: int) -> Ranking:
+        rank = partial(self._rank, visible=visible, count=count + len(visible.core))
+        return rank_in_context(request, earlier, visible, rank)
+
+    def _with_prerequisites(self, choice: Choice, request: str, earlier: Sequence[Turn]) -> Choice:
+        if not choice.routed or choice.ranking.keyword_fallback:
+            return choice
+        catalog, prerequisites = choice.visible.catalog, self._prerequisites
+        if prerequisites is None or prerequisites.catalog is not catalog:
+            from agent_reach.routing.prerequisites import Prerequisites
+
+            prerequisites = self._prerequisites = Prerequisites(catalog)
+        # A core tool is shown for every request, but needs something first only where it is among the best matches.
+        core = [match.tool for match in choice.ranking.matches[: len(choice.routed)] if match.tool.priority == "core"]
+        found = prerequisites.of([*choice.routed, *core], choice.visible, request, earlier)
+        # Prerequisites come on top of `router_top_k`, so one that was among the best gives its place to the next match.
+        places = sum(tool in found for tool in choice.routed[1:])
+        if more := [tool for tool in on_topic(choice.ranking) if tool not in choice.routed and tool not in found][
+            :places
+        ]:
+            choice = replace(choice, routed=[*choice.routed, *more])
+            found = prerequisites.of([*choice.routed, *core], choice.visible, request, earlier)
+        return replace(choice, prerequisites=found)
 
     def _has_task(self, owner: Owner) -> bool:
         try:
@@ -143,23 +247,17 @@ class Router:
                 break
         return total
 
-    def _rank(self, request: str, view: View, count: int) -> Ranking:
-        return self.ranker.rank(_within_limit(request), view, count) if len(view) and count else Ranking([])
 
-    def _view(self, context: Context) -> View:
-        snapshot, shelf = self._catalog.snapshot(), self._shelf
-        if shelf is None or shelf.snapshot is not snapshot:
-            shelf = self._shelf = Shelf(snapshot)
-        return View(shelf, context, self._is_down)
+def _hints_of(config: ReachConfig) -> Mapping[str, "Hint"]:
+    if config.hints is None:
+        return {}
+    from agent_reach.routing.hints import read_hints  # and with it the YAML parser
 
-    @property
-    def ranker(self) -> "Ranker":
-        with self._loading:
-            if self._loaded is None:
-                from agent_reach.routing.ranking import Ranker  # NumPy and the model, which calling does not need
+    return read_hints(config.hints)
 
-                self._loaded = Ranker(self._config, self._state)
-            return self._loaded
+
+def _shown_in_full(route: Route) -> set[str]:
+    return {wire_name(tool.name) for tool in route.tools if tool.name not in route.shrunk}
 
 
 def _within_limit(query: str) -> str:

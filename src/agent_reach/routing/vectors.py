@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from agent_reach.routing.encoders.encoder import Encoder, Encoding, Floats, Integers
+from agent_reach.routing.encoders.base import Encoder, Encoding, Floats, Integers
 
 log = logging.getLogger("agent_reach.routing")
+
+OnProgress = Callable[[int, int], object]  # given the number of texts that are encoded, and the number to encode
 
 TOKEN_SCALE = 254.0  # no component of a unit vector this wide comes near a half
 
@@ -37,7 +39,8 @@ class VectorCache:
         self._path = folder / _FILE
         self._has_warned = False
 
-    def get(self, texts: Collection[str]) -> dict[str, Stored]:
+    def get(self, texts: Collection[str], on_progress: OnProgress | None = None) -> dict[str, Stored]:
+        """The vectors of these texts. Those that are not in the cache are encoded and added to it."""
         found: dict[str, Stored] = {}
         with self._using() as database:
             for text in texts:
@@ -51,6 +54,8 @@ class VectorCache:
             with self._using() as database:
                 rows = [(self._key(text), *(part.tobytes() for part in found[text])) for text in chunk]
                 database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?, ?, ?)", rows)
+            if on_progress:
+                on_progress(at + len(chunk), len(missing))
         log.debug("Encoded %d texts of %d", len(missing), len(texts), extra={"event": "encoding", "texts": missing})
         return found
 

@@ -1,4 +1,4 @@
-"""An MCP server that shows any catalogue as one short list, which never changes."""
+"""An MCP server that shows any catalogue as one short list, with a directory of the rest."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,10 +12,10 @@ from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 
 from agent_reach.catalog.context import Context
 from agent_reach.catalog.outcome import Outcome, Status
+from agent_reach.catalog.relay import unwrapped
 from agent_reach.catalog.tokens import count_tokens, fitting_length, shorten
 from agent_reach.catalog.tool import Tool
-from agent_reach.catalog.wire import full_definition
-from agent_reach.guard.relay import unwrapped
+from agent_reach.catalog.wire import Definition
 from agent_reach.reach import Reach
 from agent_reach.server import elicitation
 from agent_reach.server.grant import Grant
@@ -27,8 +27,9 @@ Request = ServerRequestContext[Any, Any]
 _INSTRUCTIONS = "This server has more tools than it lists. Look for them with find_tools, and use them with call_tool."
 _WORDING = {
     "find_tools": "Search for tools that are not listed here{sources}. Say in a sentence what is to be done, "
-    "in any language. Use this before you tell the user that you cannot do something.",
-    "call_tool": "Call a tool that find_tools has shown you.",
+    "in any language, or give exact tool names or a group. "
+    "Use this before you tell the user that you cannot do something.",
+    "call_tool": "Call a tool that find_tools lists, or has shown you.",
     "get_task": "Get the progress or the result of a background task, or of a call that waited for approval.",
 }
 _SOURCE_TOKENS = 100
@@ -63,7 +64,7 @@ class _Gateway:
         self._grant_of = grant_of
 
     async def list_tools(self, request: Request, _: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        if self._reach._catalog.patterns.make_core_tools:
+        if self._reach.config.directory or self._reach._catalog.patterns.make_core_tools:
             await self._reach._servers.await_all()
         return types.ListToolsResult(tools=await asyncio.to_thread(self._listed, self._grant_of(request).context))
 
@@ -90,15 +91,16 @@ class _Gateway:
         wording = {
             name: text.format(sources=sources and f", such as those of {sources}") for name, text in _WORDING.items()
         }
-        return [_described(tool, wording) for tool in [*definitions.view.core, *definitions.built_ins.values()]]
+        tools = [*definitions.visible.core, *definitions.built_ins.values()]
+        return [_described(tool, definitions.forms(tool.name)[0].definition, wording) for tool in tools]
 
     def _sources(self) -> list[str]:
         apis = {tool.handler.source for tool in self._reach.tools.values() if tool.handler and tool.handler.source}
         return sorted(apis.union(self._reach._servers.names))
 
 
-def _described(tool: Tool, wording: dict[str, str]) -> types.Tool:
-    shown = full_definition(tool)["function"]
+def _described(tool: Tool, definition: Definition, wording: dict[str, str]) -> types.Tool:
+    shown = definition["function"]
     hints = types.ToolAnnotations(read_only_hint=True)
     if tool.has_side_effects:
         hints = types.ToolAnnotations(destructive_hint=tool.risk == "high", idempotent_hint=tool.idempotent)

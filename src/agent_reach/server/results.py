@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from agent_reach.builtins import describe_search
 from agent_reach.catalog.outcome import Outcome, Status
 from agent_reach.catalog.portable import wire_name
-from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.tokens import compact_json
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import name_of
-from agent_reach.routing.route import Route
+from agent_reach.routing.route import Route, selection_of
 from agent_reach.sources.mcp.results import read_result
 
 _FOUND = "Call these with call_tool. If none fits, search in other words, or tell the user what you cannot do."
@@ -21,7 +21,7 @@ def as_result(outcome: Outcome, tool: Tool | None, absent: Sequence[str]) -> dic
     """`absent` names the servers that are not up. It is plain data, since the SDK checks whatever it sends."""
     if isinstance(outcome.value, Route):
         missing = [_text(_ABSENT.format(servers=", ".join(absent)))] if absent else []
-        body: dict[str, Any] = {"content": [_text(_found(outcome.value) or outcome.text), *missing]}
+        body: dict[str, Any] = {"content": [_text(_found(outcome.value, outcome.text)), *missing]}
     elif outcome.status is Status.NEEDS_APPROVAL:
         body = {"content": [_text(f"{outcome.text} {_ASK_LATER.format(id=outcome.id)}")]}
     elif outcome.raw is None or (tool is not None and tool.summarize):
@@ -47,11 +47,12 @@ def _passed_through(outcome: Outcome) -> dict[str, Any]:
     return {"content": [_text(outcome.text), *(block for block in blocks if block["type"] != "text")]}
 
 
-def _found(route: Route) -> str:
-    """Whole definitions, since these tools never join the client's list."""
-    core = {wire_name(tool.name) for tool in route.tools if tool.priority == "core"}
-    found = [each["function"] for each in route.schemas() if name_of(each) not in core | BUILT_IN_NAMES]
-    return "\n".join([_FOUND, *map(compact_json, found)]) if found else ""
+def _found(route: Route, listing: str) -> str:
+    """Whole definitions, since these tools never join the client's list. A large group is listed, and paged."""
+    if selection_of(route).choice.search.listed:
+        return f"{_FOUND}\n{listing}"
+    definitions = {name_of(each): compact_json(each["function"]) for each in route.schemas()}
+    return describe_search(route, _FOUND, lambda tool: definitions[wire_name(tool.name)])
 
 
 def _text(text: str) -> dict[str, str]:

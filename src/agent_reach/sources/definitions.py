@@ -14,6 +14,8 @@ _OWN_KEYS = ("name", "description", "handler", *_SCHEMA_KEYS, *CHECKS)
 _BY_SPELLING = {key.replace("_", ""): key for key in (*_OWN_KEYS, "function", "tools", "functions", "result")}
 # Too unlike any of our keys to be caught as a typo, and the tool would silently lose its parameters or code.
 _MISTAKEN = {"params": "parameters", "args": "parameters", "arguments": "parameters", "schema": "parameters"}
+# Files that other programs write have keys such as `output_scheme` and `seeds`, and a tool works without these.
+_UNLIKELY_TYPOS = ("output_schema", "needs")
 
 
 def definitions_in(document: Any) -> Iterator[Any]:
@@ -74,11 +76,11 @@ def _respelt(fields: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def _refuse_typos(fields: Mapping[str, Any]) -> None:
-    absent = [key for key in _OWN_KEYS if key not in fields]
+    absent = [key for key in _OWN_KEYS if key not in fields and key not in _UNLIKELY_TYPOS]
     if fields.keys() & set(_SCHEMA_KEYS):
         absent = [key for key in absent if key not in _SCHEMA_KEYS]
     for key in fields:
-        if key in _OWN_KEYS or key in ("outputSchema", "output_schema", "input_examples"):
+        if key in _OWN_KEYS or key == "input_examples":
             continue
         opening = next((own for own in absent if key.lower() == f"{own}_level"), None)
         meant = _MISTAKEN.get(key.lower()) or opening or nearest(key, absent, cutoff=0.8)

@@ -2,16 +2,18 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache, partial
-from typing import Any
+from types import GenericAlias
+from typing import Any, get_args, get_origin
 
 from pydantic import PydanticUserError, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_json
 
+from agent_reach.catalog.annotations import TypeHints, defining_function
 from agent_reach.catalog.handler import Handler
 from agent_reach.catalog.schema import Schema, json_type, rewrite, subschemas
 from agent_reach.catalog.signature import EMPTY, PLAIN_TYPES, Parameter, Signature
@@ -22,6 +24,7 @@ from agent_reach.sources.described import apply_description
 from agent_reach.sources.docstrings import Note, read_docstring
 
 _TYPE_NAMES = {kind.__name__: name for kind, name in PLAIN_TYPES.items()} | {"list": "array", "dict": "object"}
+_GENERATORS = (Iterator, Generator, AsyncIterable, AsyncIterator, AsyncGenerator)
 
 
 def tool_from_function(function: Callable[..., Any], options: Mapping[str, Any]) -> Tool:
@@ -33,7 +36,24 @@ def tool_from_function(function: Callable[..., Any], options: Mapping[str, Any])
     name = options.pop("name") if "name" in options else _name_of(function)
     description = options.pop("description", docstring.description)
     parameters = _parameters_schema(name, signature, docstring.parameters)
-    return Tool(name, description, parameters, Handler(function, signature=signature), **options)
+    handler = Handler(function, signature=signature, output_schema=_output_schema(function))
+    return Tool(name, description, parameters, handler, **options)
+
+
+def _output_schema(function: Callable[..., Any]) -> Schema | None:
+    """None if the function has no return annotation, or one that JSON Schema cannot express."""
+    try:
+        hint = TypeHints(function).resolve(defining_function(function).__annotations__["return"])
+        if get_origin(hint) in _GENERATORS:  # what a generator yields is collected into a list
+            hint = GenericAlias(list, get_args(hint)[:1])
+        return dict(_serialization_schema(hint))
+    except Exception:  # the annotation is only a help to routing, and must never cost a function its place
+        return None
+
+
+@lru_cache(maxsize=256)
+def _serialization_schema(hint: Any) -> Schema:
+    return TypeAdapter(hint).json_schema(mode="serialization", schema_generator=_WithoutTitles)
 
 
 def _name_of(function: Callable[..., Any]) -> str:

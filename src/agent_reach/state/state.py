@@ -28,7 +28,7 @@ class State:
         self.options = self.location.options  # now, since the settings may be edited while this runs
         self.turns = Turns()
         self.journal = Journal(config, lambda batch: self.stores.events.add(batch), is_lazy=self.location.is_in_memory)
-        self.lessons = 0  # how often this process has changed what is learned
+        self.examples_version = 0  # how often this process has changed what is learned
         self.closings = 0
         self._stores: Stores | None = None
         self._lock = threading.Lock()

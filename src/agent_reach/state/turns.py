@@ -41,16 +41,23 @@ class Listing:
 class Turn:
     """One request, and the calls made to answer it.
 
-    Tools were `shown` at first, `carried` over from earlier turns, or `found` later. `stopped` holds
-    when each tool's retries were spent. `changeable` names the streaks that a write may end or lengthen.
+    A request `stands_alone` unless it is small talk or a follow-up.
+    Tools were `shown` at first, `carried` over from earlier turns, or `found` later. The model was given the whole
+    definitions of `defined` in this turn, and a `chat` conversation still has those of `held`; both are wire names.
+    `data` is what is known of the turn's arguments and results. `stopped` holds when each tool's retries were spent.
+    `changeable` names the streaks that a write may end or lengthen.
     """
 
     request: str = ""
-    is_small_talk: bool = False
+    stands_alone: bool = True
+    uses_directory: bool = False
     listing: Listing | None = None
     shown: set[str] = field(default_factory=set)
     carried: set[str] = field(default_factory=set)
     found: set[str] = field(default_factory=set)
+    defined: set[str] = field(default_factory=set)
+    held: set[str] = field(default_factory=set)
+    data: set[str] = field(default_factory=set)
     used: dict[str, None] = field(default_factory=dict)
     has_long_result: bool = False
     streaks: dict[str, Streak] = field(default_factory=dict)

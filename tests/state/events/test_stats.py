@@ -13,7 +13,8 @@ from agent_reach import ConfigError, ReachToolError, Tool
 from agent_reach.catalog.tokens import compact_json, count_tokens
 from agent_reach.catalog.wire import full_definition
 from agent_reach.execution import reporting
-from agent_reach.routing.wording import lacking_words, matched_words
+from agent_reach.routing.documents import texts_of
+from agent_reach.routing.keywords import lacking_words, matched_words
 from agent_reach.state.events import store
 from tests.helpers import echo, names, run_reach
 from tests.model_server import calls
@@ -148,8 +149,8 @@ def test_misses_are_listed_with_the_users_own_words(orchard, state):
 
 def test_chinese_is_parted_into_words_that_match_and_words_that_lack():
     tool = Tool("stock", "查询商品库存数量")
-    assert matched_words("帮我看看K2的库存数量, in stock?", tool) == ["库存数量", "stock"]
-    assert lacking_words("帮我看看仓库里有没有现货，商品呢", [tool]) == ["仓库里", "现货"]
+    assert matched_words("帮我看看K2的库存数量, in stock?", texts_of(tool).everything) == ["库存数量", "stock"]
+    assert lacking_words("帮我看看仓库里有没有现货，商品呢", texts_of(tool).everything) == ["仓库里", "现货"]
 
 
 def test_without_a_conversation_the_first_search_is_the_request(orchard):

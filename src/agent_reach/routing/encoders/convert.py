@@ -1,5 +1,6 @@
-"""Turns a BERT-family checkpoint into an int8 CTranslate2 model, with NumPy alone."""
+"""Turns a BERT-family checkpoint into an int8 CTranslate2 model, without PyTorch."""
 
+import base64
 import json
 import re
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import safetensors
 from ctranslate2 import specs
 from numpy.typing import NDArray
+from safetensors.numpy import load_file
 
 Weights = dict[str, NDArray[np.float32]]
 
@@ -31,12 +33,14 @@ _OTHER_NAMES = {
 _FLOAT_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 
 
-def convert(source: Path, target: Path) -> None:
-    """Read `config.json` and `model.safetensors` in `source`; write the model into `target`."""
+def convert_model(source: Path, target: Path, update: Path | None = None) -> None:
+    """Read `config.json` and `model.safetensors` in `source`, merge in `update`, and write the model into `target`."""
     config = json.loads((source / "config.json").read_bytes())
     config |= {ours: config[theirs] for theirs, ours in _DISTILBERT_SETTINGS.items() if theirs in config}
     _check_architecture(config)
     weights = _read_weights(source / "model.safetensors")
+    if update is not None:
+        _merge(load_file(update), weights)
 
     encoder = specs.TransformerEncoderSpec(
         config["num_hidden_layers"],
@@ -59,6 +63,32 @@ def convert(source: Path, target: Path) -> None:
     model.validate()
     model.optimize(quantization="int8")
     model.save(str(target))
+
+
+def convert_tokenizer(source: Path, target: Path) -> None:
+    """Write the default model's `tokenizer.json` as a sentencepiece model, which needs a sixth of the memory.
+
+    The file that the model's authors publish is not used, since it has other ids and a folder may well lack it.
+    """
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    tokenizer, model = json.loads(source.read_bytes()), ModelProto()
+    special = {token["id"] for token in tokenizer["added_tokens"]}
+    for number, (text, score) in enumerate(tokenizer["model"]["vocab"]):
+        piece = model.pieces.add(piece=text, score=score)
+        if number in special:
+            piece.type = piece.UNKNOWN if number == tokenizer["model"]["unk_id"] else piece.CONTROL
+    model.normalizer_spec.precompiled_charsmap = base64.b64decode(tokenizer["normalizer"]["precompiled_charsmap"])
+    target.write_bytes(model.SerializeToString())
+
+
+def _merge(update: dict[str, NDArray[Any]], weights: Weights) -> None:
+    """training/train.py writes the update: two factors and a scale for a matrix, and the whole change for a vector."""
+    for name in weights:
+        if f"{name}:change" in update:
+            weights[name] = weights[name] + update[f"{name}:change"]
+        elif f"{name}:scale" in update:
+            weights[name] = weights[name] + (update[f"{name}:left"] * update[f"{name}:scale"]) @ update[f"{name}:right"]
 
 
 def _check_architecture(config: dict[str, Any]) -> None:

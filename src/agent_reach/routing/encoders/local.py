@@ -11,17 +11,14 @@ from typing import Any
 import ctranslate2
 import numpy as np
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer
 
-from agent_reach.routing.encoders.encoder import UNRELATED_TEXTS, Encoding, Floats, Kind, unit
-from agent_reach.routing.encoders.recipe import Recipe
+from agent_reach.routing.encoders.base import UNRELATED_TEXTS, Encoding, Floats, Kind, unit
+from agent_reach.routing.encoders.download import SENTENCEPIECE_FILE, SentenceTransformerConfig
 
 WINDOW = 128
 # A request is best read whole, and models cope with somewhat more than they were trained on.
 WHOLE_REQUEST = 256
 
-# The default model is known by its weights, so that a copy in a folder is known too.
-_DEFAULT_CHECKPOINT = "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b"
 _WORKERS = min(4, os.cpu_count() or 1)
 _BATCH = 8
 # Every token's vector leans towards its sentence's. Taking some of that away leaves what is the token's own.
@@ -29,35 +26,37 @@ _SENTENCE_SHARE = np.float32(0.5)
 
 
 class LocalEncoder:
+    """An `Encoder` for the converted model in `folder`. `prefixes` replace the model's own."""
+
     def __init__(self, folder: Path, prefixes: tuple[str, str] | None) -> None:
-        recipe = Recipe.load(folder)
-        self._recipe = recipe = replace(recipe, prefixes=prefixes or recipe.prefixes)
-        self.identity = repr(recipe)
-        self.kind: Kind = "default" if recipe.checkpoint == _DEFAULT_CHECKPOINT else "local"
+        config = SentenceTransformerConfig.load(folder)
+        self._config = config = replace(config, prefixes=prefixes or config.prefixes)
+        self.identity = repr(config)
+        self.kind: Kind = "default" if config.is_default else "local"
         self._folder = folder
-        self._window = min(WINDOW, recipe.window)
-        self._whole_request = min(WHOLE_REQUEST, 2 * recipe.window, recipe.positions)
-        self._tokenize = _load_tokenizer(folder / "tokenizer.json")
+        self._window = min(WINDOW, config.window)
+        self._whole_request = min(WHOLE_REQUEST, 2 * config.window, config.positions)
+        self._tokenize = _load_tokenizer(folder)
         self._dense = [
-            (load_file(folder / f"dense-{at}.safetensors"), tanh) for at, (_, tanh) in enumerate(recipe.dense)
+            (load_file(folder / f"dense-{at}.safetensors"), tanh) for at, (_, tanh) in enumerate(config.dense)
         ]
         self._models: dict[int, Any] = {}
         self._pooled_centre = self._token_centre = np.zeros(1, np.float32)
         self._model()
         if self.kind != "default":
-            states = self._states([self._ids(recipe.prefixes[1] + text, self._window) for text in UNRELATED_TEXTS])
+            states = self._states([self._ids(config.prefixes[1] + text, self._window) for text in UNRELATED_TEXTS])
             self._pooled_centre = np.mean([self._pooled(each) for each in states], axis=0)
             self._token_centre = np.concatenate([each[1:-1] for each in states]).mean(axis=0)
 
     def fits(self, text: str, *, whole_request: bool = False) -> bool:
         limit = self._whole_request if whole_request else self._window
-        return len(self._tokenize(self._recipe.prefixes[0] + text)) <= limit
+        return len(self._tokenize(self._config.prefixes[0] + text)) <= limit
 
     def encode_tools(self, texts: Sequence[str]) -> list[Encoding]:
-        return self._encode(texts, self._recipe.prefixes[1], self._window)
+        return self._encode(texts, self._config.prefixes[1], self._window)
 
     def encode_requests(self, texts: Sequence[str]) -> list[Encoding]:
-        return self._encode(texts, self._recipe.prefixes[0], self._whole_request)
+        return self._encode(texts, self._config.prefixes[0], self._whole_request)
 
     def close(self) -> None:
         """The model is shared, and stays loaded."""
@@ -69,7 +68,7 @@ class LocalEncoder:
 
     def _ids(self, text: str, window: int) -> list[int]:
         text = text[: window * 20]
-        ids = self._tokenize(text.lower() if self._recipe.lower_case else text)
+        ids = self._tokenize(text.lower() if self._config.lower_case else text)
         return ids if len(ids) <= window else [*ids[: window - 1], ids[-1]]
 
     def _states(self, rows: list[list[int]]) -> list[Floats]:
@@ -92,7 +91,7 @@ class LocalEncoder:
         return Encoding(unit(self._pooled(states) - self._pooled_centre), np.array(ids[own], np.int32), unit(tokens))
 
     def _pooled(self, states: Floats) -> Floats:
-        pooling = self._recipe.pooling
+        pooling = self._config.pooling
         pooled: Floats = (
             states[0] if pooling == "cls" else states.max(axis=0) if pooling == "max" else states.mean(axis=0)
         )
@@ -114,8 +113,16 @@ def load_local(folder: Path, prefixes: tuple[str, str] | None) -> LocalEncoder:
     return LocalEncoder(folder, prefixes)
 
 
-def _load_tokenizer(path: Path) -> Callable[[str], list[int]]:
-    tokenizer: Any = Tokenizer.from_file(str(path))
+def _load_tokenizer(folder: Path) -> Callable[[str], list[int]]:
+    if (folder / SENTENCEPIECE_FILE).is_file():
+        from sentencepiece import SentencePieceProcessor
+
+        processor = SentencePieceProcessor.from_proto((folder / SENTENCEPIECE_FILE).read_bytes())
+        return lambda text: processor.encode(text, add_bos=True, add_eos=True)
+
+    from tokenizers import Tokenizer
+
+    tokenizer: Any = Tokenizer.from_file(str(folder / "tokenizer.json"))
     if hasattr(tokenizer, "compile"):  # tokenizers 1.x
         tokenizer.truncation = tokenizer.padding = None
         tokenizer = tokenizer.compile()

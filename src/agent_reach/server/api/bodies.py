@@ -53,9 +53,10 @@ class Candidate(BaseModel):
 
 
 class Route(BaseModel):
-    """`schemas` are the `tools` of an OpenAI request."""
+    """`schemas` are the `tools` of an OpenAI request. `reasons` says in words why each tool is there."""
 
     tools: list[str]
+    reasons: dict[str, str]
     schemas: list[dict[str, Any]]
     confidence: float
     candidates: list[Candidate]

@@ -9,7 +9,7 @@ from agent_reach.catalog.registry import Snapshot
 from agent_reach.catalog.tokens import compact_json, count_tokens
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import full_definition
-from agent_reach.insight.lint import Finding, lint
+from agent_reach.evals.lint import Finding, lint
 from agent_reach.reach import Reach
 
 SECONDS_FOR_LINT = 1.0

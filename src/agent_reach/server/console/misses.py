@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from agent_reach.catalog.encoding import encodable
 from agent_reach.errors import nearest
-from agent_reach.insight.queries import Query, as_csv, as_json_lines
+from agent_reach.evals.queries import Query, as_csv, as_json_lines
 from agent_reach.server.console.cases import cases_of, tried
 from agent_reach.server.console.notices import Notice
 from agent_reach.server.console.overview import Span

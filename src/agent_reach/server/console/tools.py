@@ -7,7 +7,7 @@ from starlette.responses import Response
 
 from agent_reach.catalog.tool import Tool
 from agent_reach.catalog.wire import describe_type, first_sentence
-from agent_reach.insight.lint import Finding
+from agent_reach.evals.lint import Finding
 from agent_reach.server.console.inventory import Findings, Stock
 from agent_reach.server.console.paging import page_of
 from agent_reach.server.console.visit import Visiting, pages

@@ -11,6 +11,8 @@ from agent_reach.catalog.encoding import as_json
 
 log = logging.getLogger("agent_reach.sources")
 
+OUTPUT_SCHEMA = "agent-reach/outputSchema"
+
 
 def mended_page(revision: str, page: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(page.get("tools"), list):
@@ -22,6 +24,9 @@ def _mended_tool(tool: Any) -> Any:
     if not isinstance(tool, dict) or not isinstance(schema := tool.get("inputSchema") or {}, dict):
         return tool
     used = {key: tool[key] for key in ("name", "title", "description", "annotations") if tool.get(key)}
+    # Left in its place, it would have the SDK refuse a result that does not fit it, after the tool has run.
+    if isinstance(returns := tool.get("outputSchema"), dict):
+        used["_meta"] = {OUTPUT_SCHEMA: returns}
     return used | {"inputSchema": {"type": "object"} | schema}
 
 

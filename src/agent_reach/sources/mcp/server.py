@@ -21,6 +21,7 @@ from agent_reach.sources.definitions import options_from_hints
 from agent_reach.sources.mcp.calling import Unsent, call
 from agent_reach.sources.mcp.connection import Connection, Listed
 from agent_reach.sources.mcp.entries import Entry
+from agent_reach.sources.mcp.mending import OUTPUT_SCHEMA
 
 log = logging.getLogger("agent_reach.sources")
 
@@ -117,7 +118,8 @@ class Server:
         return [tool for tool in tools if tool is not None]
 
     def _tool(self, definition: dict[str, Any]) -> Tool | None:
-        handler = Foreign(partial(self._send, definition), source=self.entry.name, place=self.entry.place)
+        send, returns = partial(self._send, definition), definition.get("_meta", {}).get(OUTPUT_SCHEMA)
+        handler = Foreign(send, source=self.entry.name, place=self.entry.place, output_schema=returns)
         description = definition.get("description") or definition.get("title") or ""
         name, options = (
             joined(self.entry.name, definition["name"]),

@@ -13,6 +13,7 @@ from httpx2 import URL
 from agent_reach.background import BackgroundLoop
 from agent_reach.catalog.foreign import Foreign
 from agent_reach.catalog.naming import source_name
+from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ConfigError, DefinitionError
 from agent_reach.sources.openapi.connection import Connection
@@ -25,6 +26,7 @@ from agent_reach.sources.openapi.headers import has_control_character
 from agent_reach.sources.openapi.inputs import InputReader, IsReserved
 from agent_reach.sources.openapi.media import best_of
 from agent_reach.sources.openapi.options import DEFAULT_MAX_RESPONSE_BYTES, ApiOptions, check_api_options
+from agent_reach.sources.openapi.outputs import OutputSchemas
 from agent_reach.sources.openapi.paths import Template
 from agent_reach.sources.openapi.requests import RequestForm
 from agent_reach.sources.openapi.secrecy import Secrets
@@ -85,6 +87,7 @@ class _Workshop:
         self._access = access
         self._source = source
         self._inputs = InputReader(document)
+        self._outputs = OutputSchemas(document)
         self._templates: dict[str, list[Template]] = defaultdict(list)
         self._left_out: list[str] = []
 
@@ -117,11 +120,12 @@ class _Workshop:
             raise DefinitionError("TRACE only echoes the request, with its credentials.")
         is_reserved = self._reservations(server, template)
         inputs, schema = self._inputs.read(operation, is_reserved)
-        accept = self._accepted(operation)
+        accept, returns = self._response(operation)
         form = RequestForm(operation.method, template, neighbours, inputs, accept, is_reserved)
         choices = credentials.choices_for(operation)
         endpoint = Endpoint(self._access, server, form, choices, only_reads=operation.only_reads)
-        handler = Foreign(endpoint.send, source=self._source, place=f"{operation.label} at {server}")
+        place = f"{operation.label} at {server}"
+        handler = Foreign(endpoint.send, source=self._source, place=place, path=operation.path, output_schema=returns)
         return Tool(name, description_of(operation), schema, handler, **options_of(operation))
 
     def _reservations(self, server: URL | None, template: Template) -> IsReserved:
@@ -131,11 +135,14 @@ class _Workshop:
         credentials = self._access.credentials
         return lambda place, name: (place == "query" and name in fixed) or credentials.is_reserved(place, name)
 
-    def _accepted(self, operation: Operation) -> str:
-        """Nothing else is read of the responses, so a broken one costs no operation."""
+    def _response(self, operation: Operation) -> tuple[str, Schema | None]:
+        """The Accept header, and the schema of a successful response. A broken response costs no operation."""
         with suppress(DefinitionError):
             for status, response in field(operation.own, "responses", dict).items():
                 if str(status).startswith("2") and (types := field(self._document.resolved(response), "content", dict)):
-                    best = str(best_of(types)).strip()
-                    return "*/*" if "*" in best or has_control_character(best) else f"{best}, */*;q=0.5"
-        return "application/json, */*;q=0.5"
+                    media = types[best := best_of(types)]
+                    schema = self._outputs.outline(media.get("schema")) if isinstance(media, dict) else None
+                    best = str(best).strip()
+                    accept = "*/*" if "*" in best or has_control_character(best) else f"{best}, */*;q=0.5"
+                    return accept, schema or None
+        return "application/json, */*;q=0.5", None

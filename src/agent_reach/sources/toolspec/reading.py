@@ -13,7 +13,7 @@ from agent_reach.errors import DefinitionError
 from agent_reach.sources.toolspec.parameters import read_parameters
 from agent_reach.sources.toolspec.sections import TITLES, Section, read_sections
 
-LISTS = ("examples", "keywords", "scopes")
+LISTS = ("examples", "keywords", "needs", "scopes")
 
 _NUMBERS = ("timeout", "max_retries", "retry_backoff", "max_output_tokens")
 _YES_OR_NO = {"true": True, "yes": True, "是": True, "false": False, "no": False, "否": False}
@@ -71,6 +71,8 @@ def _option(key: str, text: str) -> Any:
     if key in LISTS:
         items = text.split("\n") if key == "examples" or text.startswith(("-", "*")) else re.split(r"[,，、\n]", text)
         return [_text(item) for each in items if (item := re.sub(r"^\s*[-*•]\s+", "", each).strip())]
+    if key == "output_schema":
+        return json.loads(text)
     if key in _NUMBERS:
         number = re.fullmatch(r"(\d[\d.e+-]*)\s*(?:s|secs?|seconds?|秒)?", text, re.IGNORECASE)
         return json.loads(number[1]) if number else text

@@ -21,6 +21,7 @@ _SPELLINGS = {
     "when_to_use": "When to use|使用场景|适用场景|使用时机|何时使用",
     "examples": "Examples|示例请求",
     "keywords": "Keywords|关键词",
+    "needs": "Needs|前置工具",
     "version": "Version|版本",
     "priority": "Priority|优先级",
     "scopes": "Scopes|权限",
@@ -38,6 +39,8 @@ _HEADED = re.compile(
     r"(?P<mark>#+\s*|[-*•]\s+|\d+[.、)]\s*)?(?P<bold>\*\*)?(?P<title>\w[\w -]{0,30}?)\**\s*(?:[:：]\**\s*(?P<rest>.*))?"
 )
 _RISK = re.compile(r"[*`]*(?:(?:low|medium|high)\b|[低中高])", re.IGNORECASE)
+# These titles also open sentences of prose ("Needs: an API key"), so they are headings only above such a value.
+_VALUES = {"needs": re.compile(r"(?:[^\s,，、]+(?:\s*[,，、]\s*|$))*"), "output_schema": re.compile(r"(?:\{.*)?")}
 _DECORATION = re.compile(r"```\w*|[-=*_]{3,}|#+ .*")
 
 
@@ -106,6 +109,8 @@ def _key_of(match: re.Match[str], number: int) -> str | None:
     if match["rest"] is None and not (match["bold"] or (match["mark"] or "").startswith("#")):
         return None
     title = _squeezed(match["title"])
+    if (value := _VALUES.get(_KEYS.get(title, ""))) and not value.fullmatch(match["rest"] or ""):
+        return None
     if title in _KEYS or match["rest"] is None:
         return _KEYS.get(title)
     # A misspelt heading would quietly become part of the section above it, and take the tool's risk with it.

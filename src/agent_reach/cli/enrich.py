@@ -1,0 +1,122 @@
+"""`reach enrich`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agent_reach.agent.agent import Agent
+from agent_reach.catalog.tokens import shorten
+from agent_reach.catalog.tool import Tool
+from agent_reach.cli.options import BaseUrl, HintsPath, ModelName, ToolFiles, working
+from agent_reach.cli.output import complain, counted, progress_bar, say
+from agent_reach.config import ReachConfig, find_config_file
+from agent_reach.errors import ConfigError, DefinitionError, ModelError
+from agent_reach.models.messages import Message
+from agent_reach.models.meter import Meter
+
+if TYPE_CHECKING:
+    from agent_reach.evals.enrich import Enricher
+    from agent_reach.evals.hints_file import HintsFile
+
+_DEFAULT_FILE = "hints.yaml"
+
+
+def enrich(
+    tools: ToolFiles = None,
+    hints: HintsPath = None,
+    language: Annotated[
+        list[str] | None, typer.Option(help="A language that your users write in, such as zh or en; repeatable.")
+    ] = None,
+    prompt: Annotated[
+        bool, typer.Option("--prompt", help="Ask no model: print a prompt to paste into a chat.")
+    ] = False,
+    answer: Annotated[Path | None, typer.Option(help="Read the chat's answer from this file, or - for stdin.")] = None,
+    model: ModelName = None,
+    base_url: BaseUrl = None,
+) -> None:
+    """Have a model write hints that help routing: a summary, example requests and prerequisites for each tool."""
+    from agent_reach.evals.enrich import Enricher
+    from agent_reach.evals.hints_file import HintsFile  # and with it the YAML parsers
+
+    if prompt and answer:
+        raise ConfigError("Give --prompt to get the prompt, and afterwards --answer to read the answer back.")
+    configured, beside = ReachConfig().hints, find_config_file()
+    file = HintsFile(hints or configured or (beside.parent if beside else Path()) / _DEFAULT_FILE)
+    languages = [each.strip() for given in language or () for each in given.split(",") if each.strip()]
+    if languages and languages != file.languages:
+        file.set_languages(languages)
+        say(f"{file.path} now asks for examples in {', '.join(languages)}, for every tool.", aside=True)
+    elif configured and not file.path.exists():  # a `Reach` refuses a setting that names no file
+        file.update({})
+    with working(tools, hints=file.path if configured else None, model=model, base_url=base_url) as agent:
+        catalog = dict(agent.reach.tools)
+        enricher = Enricher(agent.reach.tools, file.languages, agent.reach.config.context_window)
+        pending = file.pending(list(catalog.values()))
+        if answer:
+            _read_answer(answer, pending, enricher, file)
+        elif pending and prompt:
+            return _print_prompt(pending, enricher)
+        elif pending:
+            _ask_the_model(agent, pending, enricher, file)
+    if left := file.pending(list(catalog.values())):
+        names = shorten(", ".join(tool.name for tool in left), 200)
+        if answer:
+            return say(f"{counted(len(left), 'tool')} to go ({names}). For the next prompt, run it with --prompt.")
+        complain(f"The model wrote nothing usable for {counted(len(left), 'tool')}: {names}. Run it again to retry.")
+        raise typer.Exit(1)
+    say(f"{file.path} has up-to-date hints for {counted(len(catalog), 'tool')}.", aside=prompt)
+    if configured is None or configured.expanduser().resolve() != file.path.resolve():
+        say(f'To use them, put hints = "{file.path.name}" in a reach.toml beside that file.', aside=prompt)
+    return None
+
+
+def _ask_the_model(agent: Agent, pending: list[Tool], enricher: "Enricher", file: "HintsFile") -> None:
+    model, done, edited = Meter(agent._model), 0, []
+
+    def ask(text: str) -> str:
+        return agent.reach._loop.run(model.complete([Message("user", text)], [])).text
+
+    try:
+        with progress_bar("Writing hints") as show:
+            show(done, len(pending))
+            for hints in filter(None, enricher.run(pending, ask)):
+                edited += file.update(hints)
+                show(done := done + len(hints), len(pending))
+    except ModelError as error:
+        saved = f"The hints for {counted(done, 'tool')} are saved. Run it again to go on."
+        raise ModelError(f"{error} {saved if done else 'To use any chat instead, run it with --prompt.'}") from None
+    _report(done, edited)
+    say(f"The model read {model.usage.input_tokens:,} tokens and wrote {model.usage.output_tokens:,}.")
+
+
+def _print_prompt(pending: list[Tool], enricher: "Enricher") -> None:
+    from agent_reach.evals.enrich import TOOLS_IN_A_PASTED_PROMPT
+
+    batch = enricher.first_batch(pending, TOOLS_IN_A_PASTED_PROMPT)
+    print(enricher.prompt(batch))
+    advice = "Paste it into a chat, save the answer, and run this command with --answer FILE in place of --prompt."
+    say(f"\nThat prompt covers {len(batch)} of {counted(len(pending), 'tool')}. {advice}", aside=True)
+
+
+def _read_answer(path: Path, pending: list[Tool], enricher: "Enricher", file: "HintsFile") -> None:
+    from agent_reach.sources.documents import read_text
+
+    try:
+        hints = enricher.read(sys.stdin.read() if str(path) == "-" else read_text(path))
+    except DefinitionError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    if not hints:
+        raise ConfigError(
+            f"{path} holds no hints for these tools. It needs the chat's whole answer: JSON objects, in straight "
+            'double quotes, each with a tool\'s "name" and its "examples".'
+        )
+    hints = {tool: hints[tool] for tool in pending if tool in hints}
+    _report(len(hints), file.update(hints))
+
+
+def _report(done: int, edited: list[str]) -> None:
+    say(f"Wrote hints for {counted(done, 'tool')}.")
+    if edited:
+        say(f"Your edits to these were kept, so check that they still hold: {', '.join(edited)}.")

@@ -1,0 +1,163 @@
+"""What past requests say about this one.
+
+The nearest of them vote, by ridge regression, so ten alike count little more than one, and a request
+unlike any gets no vote at all. That is what leaves room for tools that have no history.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from agent_reach.errors import StateError
+from agent_reach.routing.encoders.base import Floats
+from agent_reach.routing.featurizer import Featurizer
+from agent_reach.state.example import Example
+from agent_reach.state.state import State
+
+log = logging.getLogger("agent_reach.routing")
+
+POLL_INTERVAL = 2.0
+QUORUM = 3
+
+_NEIGHBOURS = 48
+_RIDGE = 0.3
+_VOTE = 50.0  # points of score for a whole vote
+_PENALTY = 1.1  # a tool with much history, none of it like this request, is that much less likely
+_UNRELATED = 0.2  # two requests can be this alike for sharing only a name
+_SAME_SUBJECT = 0.55
+_SAME_REQUEST = 0.7
+
+
+class Votes(NamedTuple):
+    """`points` are for tools' scores, by name. `suggested` is a tool that too few other users vouch for."""
+
+    points: dict[str, float]
+    suggested: str | None
+
+
+class ExampleIndex:
+    """Lets the examples that are nearest to a request vote for their tools. `vectors` has a row for each example."""
+
+    def __init__(self, examples: Sequence[Example], vectors: Floats) -> None:
+        self._examples = examples
+        self._vectors = vectors
+        self._from_owner = np.array([example.is_from_owner for example in examples])
+        self._by_user: dict[str | None, list[int]] = defaultdict(list)
+        self._taught: dict[str, int] = defaultdict(int)
+        for position, example in enumerate(examples):
+            self._by_user[example.user].append(position)
+            self._taught[example.tool] += example.is_from_owner
+
+    def penalty(self, tool: str) -> float:
+        """The points that a tool loses for having many examples. Only the owner's count, so no user can abuse it."""
+        return _PENALTY * math.log1p(self._taught.get(tool, 0))
+
+    def score(self, request: Floats, user: str | None, is_usable: Callable[[str], bool]) -> Votes:
+        """What the examples that count for this user say about a request."""
+        similarity = self._vectors @ request
+        trusted = self._from_owner.copy()
+        trusted[self._by_user.get(user, [])] = True
+        others = _nearest(similarity, ~trusted, _SAME_SUBJECT)
+        trusted[self._confirmed(others, similarity)] = True
+        unconfirmed = (self._examples[at].tool for at in others if similarity[at] >= _SAME_REQUEST)
+        suggested = next((tool for tool in unconfirmed if is_usable(tool)), None)
+        return Votes(self._vote(_nearest(similarity, trusted, 0)[:_NEIGHBOURS], similarity), suggested)
+
+    def _confirmed(self, nearest_first: list[int], similarity: Floats) -> list[int]:
+        """One example of each user for each tool, less the nearest two: those who would steer come nearest.
+
+        Both of those must have made much this request, or one user could enlist others who were merely on the subject.
+        """
+        users: dict[str, dict[str | None, int]] = defaultdict(dict)
+        for position in nearest_first:
+            users[self._examples[position].tool].setdefault(self._examples[position].user, position)
+        quorums = [list(own.values()) for own in users.values() if len(own) >= QUORUM]
+        return [at for own in quorums if similarity[own[QUORUM - 2]] >= _SAME_REQUEST for at in own[QUORUM - 1 :]]
+
+    def _vote(self, voters: list[int], similarity: Floats) -> dict[str, float]:
+        # A request that needed two tools is one voter with a whole vote for each.
+        ballots: dict[str, tuple[int, set[str]]] = {}
+        for position in voters:
+            ballots.setdefault(self._examples[position].query, (position, set()))[1].add(self._examples[position].tool)
+        positions = [position for position, _ in ballots.values()]
+        vectors = self._vectors[positions]
+        kernel = _kernel(vectors @ vectors.T) + _RIDGE * np.eye(len(positions))
+        points: dict[str, float] = defaultdict(float)
+        for share, (_, tools) in zip(
+            np.linalg.solve(kernel, _kernel(similarity[positions])), ballots.values(), strict=True
+        ):
+            for tool in tools:
+                points[tool] += _VOTE * float(share)
+        return {tool: total for tool, total in points.items() if total > 0}
+
+
+class ExampleIndexCache:
+    """Keeps an `ExampleIndex` in step with the examples in the state, which other processes change too."""
+
+    def __init__(self, state: State, featurizer: Featurizer) -> None:
+        self._state = state
+        self._featurizer = featurizer
+        self._vectors: dict[str, Floats] = {}
+        self._index: ExampleIndex | None = None
+        self._version: object = None
+        self._polled = -1, float("-inf")
+        self._is_failing = False
+        self._lock = threading.Lock()
+
+    def current(self) -> ExampleIndex | None:
+        """None while there is nothing to go by. A state that cannot be read does not stop routing."""
+        changes, when = self._polled
+        is_due = time.monotonic() > when + POLL_INTERVAL and not self._lock.locked()  # one waits, at most
+        if changes != self._state.examples_version or is_due:
+            with self._lock:
+                polling = self._state.examples_version, time.monotonic()
+                try:
+                    self._refresh()
+                    self._is_failing = False
+                except StateError as error:
+                    if not self._is_failing:
+                        log.warning("Routing without what has been learned lately. %s", error)
+                    self._is_failing = True
+                self._polled = polling
+        return self._index
+
+    def _refresh(self) -> None:
+        if self._state.exists and (version := self._state.stores.examples.version()) != self._version:
+            examples = self._state.stores.examples.find()
+            self._index = ExampleIndex(examples, self._vectors_of(examples)) if examples else None
+            self._version = version
+
+    def _vectors_of(self, examples: list[Example]) -> Floats:
+        """They are kept with the examples and not in the cache, so that forgetting removes them too."""
+        store, known = self._state.stores.examples, self._vectors
+        encoder = f"intent {self._featurizer.encoder.identity}" if self._featurizer.encoder else ""
+        wanted = {example.query for example in examples}
+        if wanted - known.keys() and encoder:
+            stored = store.vectors(encoder, wanted - known.keys())
+            known |= {query: np.frombuffer(vector, np.float16).astype(np.float32) for query, vector in stored.items()}
+        missing = list(wanted - known.keys())
+        rounded = [vector.astype(np.float16) for vector in self._featurizer.intent_vectors(missing)]
+        known |= {query: vector.astype(np.float32) for query, vector in zip(missing, rounded, strict=True)}
+        if missing and encoder:
+            store.keep_vectors(encoder, {q: vector.tobytes() for q, vector in zip(missing, rounded, strict=True)})
+        vectors = np.array([known[example.query] for example in examples])
+        self._vectors = {example.query: row for example, row in zip(examples, vectors, strict=True)}
+        return vectors
+
+
+def _kernel(similarity: Floats) -> Floats:
+    weights: Floats = np.maximum((similarity - _UNRELATED) / (1 - _UNRELATED), 0) ** 2
+    return weights
+
+
+def _nearest(similarity: Floats, among: NDArray[np.bool_], least: float) -> list[int]:
+    positions = np.flatnonzero(among & (similarity > least))
+    nearest: list[int] = positions[np.argsort(-similarity[positions], kind="stable")].tolist()
+    return nearest

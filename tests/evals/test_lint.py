@@ -1,0 +1,52 @@
+import pytest
+
+from agent_reach import Tool
+from agent_reach.evals.lint import lint
+from tests.helpers import SHOP
+
+pytestmark = pytest.mark.usefixtures("encoder")
+
+CHOICES = {"properties": {"code": {"description": "A code.", "enum": [f"code-{n}" for n in range(300)]}}}
+
+
+def test_a_well_made_catalogue_has_no_findings(make):
+    assert lint(make(SHOP, Tool("blog", "Posts from the blog, newest first."))) == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "rule", "says"),
+    [
+        (Tool("get_it"), "no-description", "Say what it does"),
+        (Tool("get_songs", "Gets the song."), "thin-description", "adds nothing"),
+        (Tool("get_it", "Reads a meter. " * 80), "long-description", "1,024"),
+        (
+            Tool("get_it", "Reads a meter.", {"properties": {"n": {"type": "integer"}}}),
+            "undocumented-parameter",
+            "for n",
+        ),
+        (Tool("get_it", "Reads a meter.", {"properties": {"n": {"description": "N."}}}), "untyped-parameter", "for n"),
+        (Tool("get_it", "Reads a meter.", CHOICES), "oversized-schema", "largest parameter is code"),
+        (Tool("send_fax", "Faxes a page to a number."), "undeclared-risk", 'risk="high"'),
+        (Tool("tidy", "Deletes old backups."), "undeclared-risk", "treated as read-only"),
+        (Tool("tidy", "This tool will permanently delete backups."), "undeclared-risk", "treated as read-only"),
+        (Tool("check_out", "Pays for the cart."), "undeclared-risk", "treated as read-only"),
+        (Tool("tidy", "批量删除旧的备份。"), "undeclared-risk", "treated as read-only"),
+        (
+            Tool("get_voucher", "Tells if a coupon code is still valid and what discount it gives"),
+            "near-identical",
+            "check_coupon",
+        ),
+    ],
+)
+def test_each_fault_is_found_with_what_to_change(make, tool, rule, says):
+    (finding,) = lint(make(SHOP, tool))
+    assert (finding.tool, finding.rule) == (tool.name, rule)
+    assert says in finding.problem + finding.fix
+
+
+def test_core_tools_that_eat_the_budget_are_found(make):
+    tools = [
+        Tool(tool.name, tool.description, tool.parameters, priority="core", risk="low")
+        for tool in make(SHOP).tools.values()
+    ]
+    assert [finding.rule for finding in lint(make(*tools))] == ["too-much-core"]
