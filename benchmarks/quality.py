@@ -17,7 +17,7 @@ def names(items) -> list[str]:
 
 
 def whole_catalogue(data: Set) -> dict[str, float]:
-    with Reach(ReachConfig(), [data.folder / "tools.jsonl"]) as reach:
+    with Reach(ReachConfig(), [data.catalogue]) as reach:
         both = [
             (query, names(reach.search(query.text)), names(reach.route(query.text).tools)) for query in data.queries
         ]
@@ -32,18 +32,15 @@ def whole_catalogue(data: Set) -> dict[str, float]:
 
 def small_catalogues(data: Set) -> dict[str, float]:
     tools = tools_of(data)
-    saved, lost, silent = [], [], []
-    for query, with_gold, without in data.samples(SAMPLE):
+    saved, lost = [], []
+    for query, with_gold, _ in data.samples(SAMPLE):
         with Reach(tools=[tools[name] for name in with_gold]) as reach:
             route = reach.route(query.text)
             saved.append(route.tokens_saved / (route.tokens + route.tokens_saved))
             lost.append(recall(query, names(reach.search(query.text))) - recall(query, names(route.tools)))
-        with Reach(tools=[tools[name] for name in without]) as reach:
-            silent.append(not reach.route(query.text).tools)
     return {
         f"{SAMPLE} tools: tokens saved": mean(saved),
         f"{SAMPLE} tools: recall lost against the top five": mean(lost),
-        f"{SAMPLE} tools, gold removed: nothing shown": mean(silent),
     }
 
 
@@ -65,7 +62,7 @@ def learning(data: Set) -> dict[str, float]:
 
 
 def change(data: Set, learned: list[Query], tried: list[Query]) -> float:
-    with Reach(tools=[data.folder / "tools.jsonl"]) as reach:
+    with Reach(tools=[data.catalogue]) as reach:
         before = mean(recall(query, names(reach.search(query.text))) for query in tried)
         for query in learned:
             for tool in query.gold:

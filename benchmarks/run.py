@@ -1,6 +1,6 @@
 """Runs every benchmark, and prints the tables of docs/benchmarks.md.
 
-python benchmarks/run.py SETS [--only quality peers speed caching steps gateway openapi events soak workers]
+python benchmarks/run.py SETS [--field SETS] [--only PART ...]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from statistics import mean, median
 
 import caching
 import events
+import field
 import gateway
 import openapi
 import quality
@@ -26,7 +27,7 @@ from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
-PARTS = ["quality", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak", "workers"]
+PARTS = ["quality", "field", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak", "workers"]
 HERE = Path(__file__).parent
 PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
 TITLES = {
@@ -129,6 +130,7 @@ def print_speed(folder: Path, toole: Set, toole_hybrid: dict) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path)
+    parser.add_argument("--field", type=Path, help="the in-house sets; without them, that part is left out")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     os.environ.update(QUIET)
@@ -146,6 +148,8 @@ def main() -> None:
             quality.print_all(list(sets.values()))
         if "peers" in arguments.only:
             print_peers(list(sets.values()), hybrids)
+    if "field" in arguments.only and arguments.field:
+        field.print_all(read_sets(arguments.field))
     if "caching" in arguments.only:
         caching.print_all(list(sets.values()))
     if "steps" in arguments.only:

@@ -11,7 +11,7 @@ from statistics import median
 from harness import main, rows, search_all, time_calls
 
 from agent_reach import Reach, Tool
-from agent_reach.routing.encoders.loading import load_encoder
+from agent_reach.routing.encoders.base import load_encoder
 
 
 async def prepare(definitions):
