@@ -45,7 +45,8 @@ def browser():
 
 
 @pytest.fixture
-def served(encoder, closing):
+def served(encoder, closing, monkeypatch):
+    monkeypatch.setenv("REACH_ROUTER_TOP_K", "1")  # so that a miss is easy to make
     write("notes.py", NOTES)
     return closing(serving(*SERVED))
 
@@ -76,7 +77,7 @@ def other_site():
 
 
 def test_a_miss_is_taught_and_then_routes_right(page, ask):
-    request = "Is B1007 one of our whales?"
+    request = "Run the blue parrot on B1007"
     assert "get_customer_profile" not in ask("route", query=request, conversation="c")["tools"]
     ask("call", name="get_customer_profile", arguments={"customer_id": "B1007"}, conversation="c")
     page.get_by_role("link", name="Misses").click()
@@ -95,8 +96,8 @@ def test_a_miss_is_taught_and_then_routes_right(page, ask):
 
 
 def test_a_request_that_is_missed_only_after_another_does_not_pass_for_mended(page, ask):
-    assert "list_reviews" in ask("route", query="K2会不会踩雷")["tools"]
-    for request in ("Is the K2 keyboard in stock?", "K2会不会踩雷"):
+    assert "list_reviews" in ask("route", query="and do people like it?")["tools"]
+    for request in ("Is the K2 keyboard in stock?", "and do people like it?"):
         ask("route", query=request, conversation="c")
     ask("call", name="list_reviews", arguments={"sku": "K2"}, conversation="c")
     page.goto("/console/misses")
