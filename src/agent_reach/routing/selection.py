@@ -1,7 +1,7 @@
 """From a ranking to a route: chooses the tools, and packs them and the directory into the budget."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -108,25 +108,37 @@ class Packer:
 
     def __init__(self, count: TokenCounter) -> None:
         self._count = count
+        self._full: WeakKeyDictionary[Tool, Form] = WeakKeyDictionary()
         self._forms: WeakKeyDictionary[Tool, list[Form]] = WeakKeyDictionary()
 
     def form_of(self, definition: Definition) -> Form:
         """A definition with its cost."""
         return Form(definition, self._count(compact_json(definition)) + 1)
 
+    def full(self, tool: Tool) -> Form:
+        """The first of `forms`. Most routes need no other."""
+        if (form := self._full.get(tool)) is None:
+            form = self._full[tool] = self.form_of(full_definition(tool))
+        return form
+
     def forms(self, tool: Tool) -> list[Form]:
         """In full, in one line, and in one line without its optional parameters."""
         if (forms := self._forms.get(tool)) is None:
-            forms = [self.form_of(full_definition(tool))]
+            forms = [self.full(tool)]
             for form in map(self.form_of, (brief_definition(tool), brief_definition(tool, required_only=True))):
                 forms.append(form if form.tokens < forms[-1].tokens else forms[-1])
             self._forms[tool] = forms
         return forms
 
     def pack(
-        self, core: Sequence[Tool], built_ins: Mapping[Tool, list[Form]], routed: Iterable[Tool], budget: Budget
+        self, core: Sequence[Tool], built_ins: Mapping[Tool, list[Form]], routed: Sequence[Tool], budget: Budget
     ) -> dict[Tool, Form]:
         """`routed` is in order of merit. Core tools are shown whatever they cost."""
+        if len(core) + len(built_ins) + len(routed) <= MAX_TOOLS:
+            packed = {tool: self.full(tool) for tool in [*core, *routed]}
+            packed |= {tool: forms[0] for tool, forms in built_ins.items()}
+            if sum(form.tokens for form in packed.values()) <= budget.allowance:
+                return packed
         packed = {tool: self.forms(tool)[-1] for tool in core}
         others = iter(routed)
         best = [tool for tool in [next(others, None)] if tool is not None]
@@ -191,7 +203,7 @@ class Definitions:
         """Every tool in full, with the built-in tools that can be of use beside them."""
         is_of_use = {"read_result": bool(len(self.visible)), "get_task": self.visible.catalog.has_jobs}
         helpers = [self.built_ins[name] for name in is_of_use if is_of_use[name]]
-        return [self._packer.forms(tool)[0] for tool in [*self.visible, *helpers]]
+        return [self._packer.full(tool) for tool in [*self.visible, *helpers]]
 
     def group(self, name: str) -> list[Tool]:
         """The tools of the server, API or group of that name, if there is one."""
@@ -200,7 +212,7 @@ class Definitions:
     @cached_property
     def tokens_of_all(self) -> int:
         """What sending every tool in full would cost."""
-        return sum(self._packer.forms(tool)[0].tokens for tool in self.visible)
+        return sum(self._packer.full(tool).tokens for tool in self.visible)
 
     @cached_property
     def _groups(self) -> dict[str, list[Tool]]:
@@ -323,7 +335,7 @@ class Selector:
             choice.ranking.matches,
             choice.ranking.fits,
             sum(form.tokens for form in packed.values()),
-            [tool.name for tool in tools if packed[tool] is not self._packer.forms(tool)[0]],
+            [tool.name for tool in tools if packed[tool] is not self._packer.full(tool)],
             Selection(self, choice, definitions, left_out),
         )
 
