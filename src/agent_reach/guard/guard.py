@@ -110,8 +110,10 @@ class Guard:
         if tool is None or stop.status is not Status.INVALID or tool.name in self._built_ins:
             return stop
         turn = self._turns.current(owner) if owner.conversation else Turn()
+        if wire_name(tool.name) in turn.defined | turn.held:
+            return stop
         definition = compact_json(full_definition(tool)["function"])
-        if wire_name(tool.name) in turn.defined | turn.held or count_tokens(definition) > self._budget:
+        if count_tokens(definition) > self._budget:
             return stop
         turn.defined.add(wire_name(tool.name))
         return Stop(stop.status, f"{stop.text}\nIts definition: {definition}")
