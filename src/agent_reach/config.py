@@ -238,6 +238,8 @@ class ReachConfig(BaseSettings):
 
     Unless you set this, the MCP gateway has pages of 20,000 tokens, and in direct mode none.
     """
+    code_mode: bool = False
+    """Whether the model is offered `run_code`, to call tools from a Python program. It needs the extra `code`."""
     job_timeout: _Seconds = 3600.0
     """The timeout for each attempt of a background job whose tool has no `timeout` of its own, in seconds."""
     max_jobs: _Count = 8

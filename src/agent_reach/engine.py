@@ -28,6 +28,7 @@ from agent_reach.handovers import Handovers
 from agent_reach.hooks import EventCallbacks, MiddlewareChain
 from agent_reach.loading import Loader
 from agent_reach.mcp_servers import McpServerManager
+from agent_reach.programs.tool import RUN_CODE
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route_cache import RouteCache
 from agent_reach.routing.router import Router
@@ -80,6 +81,7 @@ class Engine:
         self.router = Router(config, catalog, built_ins, state, self.count_tokens, self.executor.is_down)
         self.learner = Learner(config, catalog, state)
         built_ins |= built_in_tools(self.router, self.shaper, self.jobs)
+        built_ins |= {RUN_CODE.name: RUN_CODE} if config.code_mode else {}
 
         self.guard = Guard(
             config, catalog, built_ins, state, self.ledger, self.executor.is_down, self.servers.wait_for_tool
