@@ -38,7 +38,7 @@ test-browser: .venv/installed-dev
 # All that touches the state, again on PostgreSQL. It must be installed; the tests start a server of their own.
 test-postgres: .venv/installed-dev
 	$(BIN)/pytest $(IN_PARALLEL) --postgres -m 'not sqlite and not real and not browser' \
-		tests/state tests/guard tests/execution tests/agent tests/postgres tests/integrations \
+		tests/state tests/guard tests/execution tests/agent tests/postgres tests/integrations tests/programs \
 		tests/routing/test_learning.py tests/cli/test_approvals.py tests/server/test_api.py \
 		tests/server/test_tenants.py tests/server/test_sessions.py tests/server/test_accounts.py \
 		tests/test_forks.py tests/test_idempotency.py tests/test_webhooks.py

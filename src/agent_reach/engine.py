@@ -3,7 +3,8 @@
     request ─▶ route ─▶ model ─▶ guard ─▶ approve ─▶ claim ─▶ middleware ─▶ execute ─▶ shape ─▶ model …
 
 A new call enters at `call`. A call that waited for a person goes on at `approve`. Both are claimed in `_claim_and_run`,
-and every tool runs in `execute`: at once, or for a job when a job pool or a worker gets to it.
+and every tool runs in `execute`: at once, or for a job when a job pool or a worker gets to it. A program only
+makes further calls, each of which enters at `call`.
 """
 
 from dataclasses import replace
@@ -20,7 +21,7 @@ from agent_reach.execution.executor import Executor
 from agent_reach.execution.jobs import JobManager
 from agent_reach.execution.ledger import ClaimFunction, Ledger
 from agent_reach.execution.results import ResultShaper
-from agent_reach.guard.approvals import Approvals
+from agent_reach.guard.approvals import Approvals, Denial
 from agent_reach.guard.external_approvals import ExternalApproval, ExternalApprovals
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.pins import PinChecker
@@ -28,6 +29,10 @@ from agent_reach.handovers import Handovers
 from agent_reach.hooks import EventCallbacks, MiddlewareChain
 from agent_reach.loading import Loader
 from agent_reach.mcp_servers import McpServerManager
+from agent_reach.programs.decisions import ProgramDecisions
+from agent_reach.programs.replay import Pipeline, for_program
+from agent_reach.programs.runner import ProgramRunner
+from agent_reach.programs.sandbox import require_monty
 from agent_reach.programs.tool import RUN_CODE
 from agent_reach.routing.learning import Learner
 from agent_reach.routing.route_cache import RouteCache
@@ -51,6 +56,8 @@ class Engine:
     """The parts of one `Reach`. It is internal: the agent, the server, the command line and the adapters use it."""
 
     def __init__(self, config: ReachConfig, shared_tools: Registry | None) -> None:
+        if config.code_mode:
+            require_monty()
         self.config = config
         self.count_tokens = config.token_counter or count_tokens
         self.catalog = catalog = Catalog(shared_tools, config.overrides)
@@ -91,6 +98,12 @@ class Engine:
         )
         self.handovers = Handovers(state, self.ledger, self.servers, self.loop, self.approve)
 
+        pipeline, loops = Pipeline(self.call, self.approve, catalog.get), self.guard.loops
+        self.programs = ProgramRunner(
+            state, self.ledger, pipeline, self.shaper, self.approvals, loops, self.handovers, self.servers
+        )
+        self.pauses = ProgramDecisions(self.programs, self._check_approved)
+
         # Kept here because an application may build several agents over one `Reach`, or a new one for each request.
         self.turn_queue = TurnQueue(state)
         self.framework_tools = FrameworkTools(catalog)
@@ -116,6 +129,8 @@ class Engine:
         try:
             call = await self.guard.authorize(name, arguments, caller)
             call = replace(call, client_key=key) if key and call.tool.name not in BUILT_IN_NAMES else call
+            if call.tool is RUN_CODE:
+                return _without_needless_id(await self.programs.start(call))
             self.learner.record_hit_or_miss(call)
             write_claim: ClaimFunction = self.ledger.claim_new
             if approval is not None:
@@ -140,8 +155,11 @@ class Engine:
     async def approve(self, call_id: str, approval: Approval) -> Outcome:
         """Check a waiting call again, and run it where its session is. If it cannot run, it goes on waiting."""
         record = await self.ledger.get(call_id)
+        if record is not None and record.is_part_of_a_pause:
+            return await self.pauses.approve(record, approval)
         if record is None or not record.can_be_approved:
             return await self.ledger.wait(call_id)
+        approval = Approval(record.decided_by) if record.caller.position else approval  # the first decision stands
         if outcome := await self.handovers.pass_on(record, approval):
             return outcome
         return await self.approvals.as_caller(record.id, self._run_approved(record, approval))
@@ -149,13 +167,17 @@ class Engine:
     async def _run_approved(self, record: CallRecord, approval: Approval) -> Outcome:
         self.handovers.require_session(record)
         try:
-            call = await self.reauthorize(record, approval.arguments)
-            if reason := self.executor.unavailable_reason(call):
-                raise CallRejected(Status.REFUSED, f"{call.tool.name} cannot run now: {reason}.")
+            call = await self._check_approved(record, approval.arguments)
             outcome = await self._claim_and_run(call, partial(self.approvals.claim, by=approval.by))
         except CallRejected as rejection:
             return self.approvals.not_run(record, rejection)
         return await self.approvals.after_run(call, outcome, approval)
+
+    async def _check_approved(self, record: CallRecord, changed_arguments: object) -> Call:
+        call = await self.reauthorize(record, changed_arguments)
+        if reason := self.executor.unavailable_reason(call):
+            raise CallRejected(Status.REFUSED, f"{call.tool.name} cannot run now: {reason}.")
+        return call
 
     async def reauthorize(self, record: CallRecord, changed_arguments: object = None) -> Call:
         """Put a recorded call through the guard again, for an approval or a worker. Raises `CallRejected`."""
@@ -183,30 +205,41 @@ class Engine:
             run_tool = partial(self._run_tool, execution, telemetry)
             try:
                 whole = await (self.middleware.run(call, run_tool) if self.middleware.functions else run_tool())
-                execution.outcome = await self.shaper.paginate(call, whole, is_text=execution.is_text)
+                execution.outcome = await self._shape(execution, whole)
                 self.guard.loops.record_outcome(execution)
             finally:
                 # A late result passes no middleware, so it is not quoted to a model that one might keep it from.
                 await self.ledger.finish(execution, quote=not self.middleware.functions)
         return execution.outcome
 
+    async def _shape(self, execution: Execution, whole: Outcome) -> Outcome:
+        if execution.call.caller.position:
+            return for_program(execution, whole)
+        return await self.shaper.paginate(execution.call, whole, is_text=execution.is_text)
+
     async def _run_tool(self, execution: Execution, telemetry: CallTelemetry) -> Outcome:
         execution.outcome = execution.call.interrupted()
         execution.result = await self.executor.run(execution)
         telemetry.stop_clock()
-        return await self.shaper.render(execution)
+        execution.rendered = await self.shaper.render(execution)
+        return execution.rendered
 
     # A person's other decisions
 
-    async def deny(self, call_id: str, reason: str, by: str | None) -> Outcome:
+    async def deny(self, call_id: str, denial: Denial) -> Outcome:
         """Refuse a waiting call. If it has been decided already, return what that led to."""
         if record := await self.ledger.get(call_id):
-            await self.approvals.deny(record, reason, by)
+            if record.is_part_of_a_pause:
+                return await self.pauses.deny(record, denial)
+            if not record.caller.position:  # a program's call that has been approved still waits for its turn
+                await self.approvals.deny(record, denial)
         return await self.ledger.wait(call_id)
 
     async def resolve(self, call_id: str, by: str | None, *, happened: bool) -> Outcome:
         """Record whether a call with an unknown outcome happened. One that did not may be made again."""
-        await self.ledger.resolve(call_id, by, happened=happened)
+        if (record := await self.ledger.get(call_id)) and record.program is None:
+            await self.ledger.resolve(call_id, by, happened=happened)
+            await self.pauses.after_resolving(record)
         return await self.ledger.outcome_of(call_id)
 
     def accept_change(self, change_id: str, by: str | None) -> bool:

@@ -80,6 +80,13 @@ class Handovers:
         self._watch()
         return Affinity(self._state.stores.handovers.own_id(), session if self.is_gateway else None)
 
+    def affinity_of_program(self) -> Affinity | None:
+        """Return where a program that is about to pause should go on: here, if it may use a session. This blocks."""
+        if not self._servers.names:
+            return None
+        self._watch()
+        return Affinity(self._state.stores.handovers.own_id(), None)
+
     def keeps_job(self, call: Call) -> bool:
         """Whether a job must run in this process, because a worker would not have its caller's session."""
         server = self._server_of(call.tool.key)

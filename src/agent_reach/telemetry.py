@@ -31,13 +31,15 @@ def span(
 
 
 class CallTelemetry:
-    """Reports the execution that runs inside it, as a span and an event."""
+    """Reports the execution that runs inside it, as a span and an event. `program` is given if it is one."""
 
-    def __init__(self, events: EventWriter, execution: Execution) -> None:
+    def __init__(self, events: EventWriter, execution: Execution, program: str | None = None) -> None:
         self._events = events
         self._execution = execution
         self._ended: float | None = None
         call = execution.call
+        self._is_built_in = call.tool.name in BUILT_IN_NAMES or program is not None
+        self._program = call.caller.position.program if call.caller.position else program
         named = {"gen_ai.tool.name": call.tool.name, "gen_ai.tool.type": "function"}
         self._span = span("execute_tool", call.tool.name, call.caller.conversation, named)
 
@@ -63,6 +65,7 @@ class CallTelemetry:
         call, text = self._execution.call, self._execution.outcome.text
         name = call.tool.name
         data: dict[str, object] = {"arguments": dict(call.arguments), "text": text, "id": call.first_try or call.id}
+        data["program"] = self._program
         if status is Status.REFUSED:
             self._events.emit("refusal", call.caller.conversation_key, name, status.value, **data)
         else:
@@ -71,7 +74,7 @@ class CallTelemetry:
                 "began_at": self._began_at,
                 "ms": ms,
                 "retries": retries,
-                "built_in": name in BUILT_IN_NAMES or None,
+                "built_in": self._is_built_in or None,
             }
             self._events.emit("call", call.caller.conversation_key, name, status.value, **data)
 

@@ -25,6 +25,7 @@ _NOT_CHECKED = frozenset(
     | {"title", "description", "default", "examples", "contentSchema"}
 )
 _NOT_COMPARED = _NOT_CHECKED - {"default"}
+_FIELDS_SHOWN = 20
 _JSON_TYPES = {
     type(None): "null",
     bool: "boolean",
@@ -232,6 +233,16 @@ def types_of(shapes: list[Schema]) -> set[str]:
 def json_type(value: object) -> str:
     """Return the JSON Schema type of a value. Anything that is not JSON data counts as a string."""
     return _JSON_TYPES.get(type(value), "string")
+
+
+def shape_of(value: Any, depth: int = 2) -> str:
+    """Describe a value by its types and field names, without its contents."""
+    if isinstance(value, list) and value and depth:
+        return f"array of {shape_of(value[0], depth - 1)}"
+    keys = value if isinstance(value, dict) and depth else ()
+    if fields := [key for key in keys if len(key) <= 40 and key.replace("-", "_").isidentifier()][:_FIELDS_SHOWN]:
+        return "{" + ", ".join(f"{name}: {shape_of(value[name], depth - 1)}" for name in fields) + "}"
+    return json_type(value)
 
 
 def values_in(value: Any) -> Iterator[Any]:

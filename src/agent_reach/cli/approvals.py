@@ -18,6 +18,7 @@ from agent_reach.cli.options import (
     TenantFilter,
     ToolFiles,
     load_callbacks,
+    load_tools,
     open_agent,
 )
 from agent_reach.cli.output import echo, print_error, print_json, print_outcome, print_table, user_label
@@ -29,6 +30,8 @@ from agent_reach.serialization import outcome_data, record_data
 from agent_reach.state.records import CallRecord
 from agent_reach.text import compact_json, shorten
 from agent_reach.types.call import Outcome, Status
+
+_WENT_ON = (Status.OK, Status.NEEDS_APPROVAL)  # how a program may stand after any decision
 
 
 class ApprovalAction(StrEnum):
@@ -84,7 +87,7 @@ def approvals(
             return print_record(record, as_json=as_json)
         with redirect_stdout(sys.stderr):
             if action is not ApprovalAction.APPROVE:
-                load_callbacks(reach, tools)
+                (load_tools if record.program_id else load_callbacks)(reach, tools)  # a program goes on
             if action is ApprovalAction.APPROVE:
                 outcome = follow_job(engine, reach.approve(target, by=by, always=always, arguments=arguments))
                 expected = Status.OK
@@ -94,10 +97,11 @@ def approvals(
             else:
                 outcome = reach.resolve(target, happened=bool(happened), by=by)
                 expected = Status.OK if happened else Status.FAILED
-            has_run = action is ApprovalAction.APPROVE and outcome.status is Status.OK
+            has_run = (action is ApprovalAction.APPROVE or bool(record.program_id)) and outcome.status is Status.OK
             run = _resume_plan(agent, record) if has_run else None
     _print_decision(outcome, run, as_json=as_json)
-    raise typer.Exit(int(outcome.status is not expected or (run is not None and run.status is not Status.OK)))
+    is_as_decided = outcome.status is expected or (record.is_part_of_a_pause and outcome.status in _WENT_ON)
+    raise typer.Exit(int(not is_as_decided or (run is not None and run.status is not Status.OK)))
 
 
 def _resume_plan(agent: Agent, record: CallRecord) -> Run | None:

@@ -137,6 +137,13 @@ def open_model(config: ReachConfig) -> Iterator[MeteredModel]:
         yield MeteredModel(model)
 
 
+def load_tools(reach: Reach, given: list[str] | None) -> None:
+    """Load the files of tools, if there are any, for a command that turns out to need them."""
+    if given or read_config_file().get("tools"):
+        for location, options in tool_sources(given).items():
+            _load(reach, location, options)
+
+
 def load_callbacks(reach: Reach, given: list[str] | None) -> None:
     """Load the Python files of tools, for a command that needs only their callbacks. It goes on if a file is broken."""
     for location in map(location_of, given or read_config_file().get("tools", ())):

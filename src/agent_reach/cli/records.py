@@ -35,6 +35,8 @@ def print_record(record: CallRecord, *, as_json: bool) -> None:
         return
     echo(f"{record.tool}: {record.status}", "bold")
     echo(json.dumps(record.arguments, ensure_ascii=False, indent=2))
+    if record.program and "code" not in record.arguments:
+        echo(f"in the program:\n{record.program.code}", "dim")
     if record.asked_arguments is not None:
         echo(f"asked for: {json.dumps(record.asked_arguments, ensure_ascii=False)}", "dim")
     for key in ("user", "tenant", "conversation", "created_at", "expires_at", "decided_by", "resolved_by", "progress"):
@@ -78,7 +80,14 @@ def is_interactive() -> bool:
 
 
 def prompt_for_approval(reach: Reach, waiting: Outcome) -> Outcome:
-    """Ask at the terminal whether a waiting call may run, then approve or deny it."""
+    """Ask at the terminal whether a waiting call may run, then approve or deny it. A program may ask again."""
+    outcome = _ask(reach, waiting)
+    while outcome.status is Status.NEEDS_APPROVAL and outcome.id != waiting.id:
+        outcome = _ask(reach, waiting := outcome)
+    return outcome
+
+
+def _ask(reach: Reach, waiting: Outcome) -> Outcome:
     assert waiting.id is not None
     arguments = json.dumps(waiting.arguments, ensure_ascii=False, indent=2)
     echo(f"{waiting.name} needs your approval to run with:\n{arguments}", "yellow", err=True)

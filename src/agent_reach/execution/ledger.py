@@ -55,9 +55,13 @@ class Ledger:
     async def replay(self, key: IdempotencyKey) -> Outcome | None:
         """Return the outcome of the call that holds this key, once it has one. None if no call holds the key.
 
+        It is also None for an interrupted program, which goes on when its call is made again.
+
         Raises `IdempotencyError`, and `StateError`, since a refusal would claim that nothing has run.
         """
         while holder := await asyncio.to_thread(lambda: self._state.stores.ledger.holder_of(key)):
+            if holder.can_go_on:
+                return None
             if (outcome := await self.wait(holder.id)).status is holder.status:
                 return outcome
         return None
@@ -160,6 +164,7 @@ class Ledger:
             return
         value, shown, _ = unwrap_result(work.result())
         quoted = f" {shorten(as_text(shown), _MAX_LATE_CHARACTERS)}" if quote else ""
+        value = value if quote or call.caller.position is None else None  # a program reads the value
         outcome = call.outcome(Status.OK, f"{call.tool.name} finished after all.{quoted}", value)
         if call.job is not None and call.job.noticed:
             outcome = call.outcome(Status.CANCELLED, f"{call.tool.name} has stopped. It may have been done in part.")

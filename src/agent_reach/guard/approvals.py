@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -36,11 +36,32 @@ T = TypeVar("T")
 STILL_WAITING = "The call goes on waiting."
 
 _MAX_LIVE_CALLERS = 10_000
-_CLIENT = "MCP client"
-_DECLINED = (
+
+
+class Denial(NamedTuple):
+    """Who refused a call, what the model is told, and the `status` and the `reason` of the event."""
+
+    by: str | None
+    text: str
+    status: str
+    reason: str | None = None
+
+    @classmethod
+    def by_person(cls, by: str | None, reason: str) -> "Denial":
+        """Return a person's denial."""
+        said = f" Their reason: {reason}\n" if reason else " "
+        return cls(
+            by, f"A person denied this call, so it did not run.{said}Do not try it again.", "denied", reason or None
+        )
+
+
+DECLINED = Denial(
+    "MCP client",
     "The MCP client declined this call, so it did not run. It may have done so without asking its user. "
-    "Do not try it again; tell the user."
+    "Do not try it again; tell the user.",
+    "declined",
 )
+"""No person is named for this, since a client may decline by itself."""
 
 
 class _LiveCaller(NamedTuple):
@@ -69,7 +90,7 @@ class Approvals:
         self.command_options: list[str] = []
         self._state = state
         self._loops = loops
-        self._expiry = expiry
+        self.expiry = expiry
         self._tool_keys = tool_keys
         # A context may hold what the state cannot, such as a connection, so this process keeps the original too.
         self._live_callers = LRUCache[str, _LiveCaller](_MAX_LIVE_CALLERS)
@@ -81,18 +102,17 @@ class Approvals:
         """Record that a call waits for approval, and return what the model is told. Raises `CallRejected`."""
         try:
             record, is_new = await asyncio.to_thread(
-                lambda: self._state.stores.ledger.request_approval(call, self._expiry, affinity_of(call))
+                lambda: self._state.stores.ledger.request_approval(call, self.expiry, affinity_of(call))
             )
         except StateError as error:
             raise not_recorded(call, error) from None
         if record.status is not Status.NEEDS_APPROVAL:  # an earlier try with the same idempotency key has been decided
             return record.outcome
         self.remember_caller(record.id, call.caller)
+        if call.caller.position:  # its program announces all the calls of a pause at once
+            return record.outcome
         if is_new:
-            key = call.caller.conversation_key
-            self._state.events.emit(
-                "approval", key, call.tool.name, "waiting", id=record.id, arguments=record.arguments
-            )
+            self._emit(record, "waiting", arguments=record.arguments)
         self.announce(record.id, call.tool)
         if is_new and not self._state.location.is_in_memory:
             on_worker = call.tool.asynchronous and self._state.location.url
@@ -100,11 +120,19 @@ class Approvals:
             warn_of_unstored_data(call, f"{who} {record.id}")
         return record.outcome
 
+    def announce_pause(self, paused: CallRecord, tools: Sequence[Tool]) -> None:
+        """Report that a program waits for approval. It needs `tools` to go on."""
+        self._emit(paused, "waiting", arguments=paused.arguments)
+        self._log_command(paused.id, paused.outcome.name, tools)
+
     def announce(self, call_id: str, tool: Tool) -> None:
         """Log the command that approves a call, or what to do if no command could. The model is never told."""
+        self._log_command(call_id, tool.name, [tool])
+
+    def _log_command(self, call_id: str, name: str, tools: Sequence[Tool]) -> None:
         if self._state.location.is_in_memory:
             return
-        files = self._files_for(tool)
+        files = self._files_for(tools)
         instead = f"call reach.approve({call_id!r}) in your application, or use the console or API that it serves."
         if files is None:
             how = f"{instead} The reach command could not load this tool from a file."
@@ -112,7 +140,7 @@ class Approvals:
             how = self._approval_command(call_id, files)
         else:
             how = f"{instead} The reach command would not run your middleware."
-        log.warning("%s waits for approval: %s", tool.name, how, extra={"event": "approval"})
+        log.warning("%s waits for approval: %s", name, how, extra={"event": "approval"})
 
     def remember_caller(self, call_or_run_id: str, caller: Caller) -> None:
         """Keep a caller's whole context and the current context variables, for when the call or the run goes on."""
@@ -138,7 +166,8 @@ class Approvals:
         if not self._state.stores.ledger.claim_approved(call.id, call, by):
             return Claim(call.id, is_ours=False)
         key, changed = call.caller.conversation_key, None if call.asked is None else call.arguments
-        self._state.events.emit("approval", key, call.tool.name, "approved", id=call.id, by=by, arguments=changed)
+        if not call.caller.position:  # the decision on a program's call was reported when it was made
+            self._state.events.emit("approval", key, call.tool.name, "approved", id=call.id, by=by, arguments=changed)
         return Claim(call.id, is_ours=True)
 
     def not_run(self, record: CallRecord, rejection: CallRejected) -> Outcome:
@@ -167,23 +196,27 @@ class Approvals:
                 return replace(outcome, text=f"{without_advice(outcome.name, outcome.text)} {STILL_WAITING}")
         return outcome
 
-    async def deny(self, record: CallRecord, reason: str, by: str | None) -> None:
-        """Record that a person denied a call, unless it has been decided already."""
-        said = f" Their reason: {reason}\n" if reason else " "
-        text = f"A person denied this call, so it did not run.{said}Do not try it again."
-        if await asyncio.to_thread(self._state.stores.ledger.refuse, record.id, by, text):
-            key, name = record.caller.conversation_key, record.outcome.name
-            if not key.conversation:  # in a conversation, the ledger blocks it
-                self._loops.record_denial(key, record.digest)
-            self._state.events.emit("approval", key, name, "denied", id=record.id, by=by, text=reason or None)
-        self._live_callers.remove(record.id)
+    async def after_approving(self, record: CallRecord, calls: Sequence[Call], approval: Approval) -> None:
+        """Report that a program's waiting `calls` were approved, and approve their tools' later calls if asked to."""
+        self._emit(record, "approved", by=approval.by, arguments=None if calls[0].asked is None else calls[0].arguments)
+        if approval.always or approval.for_user is not None:
+            with suppress(StateError):
+                for call in {call.tool: call for call in calls}.values():
+                    await asyncio.to_thread(self._approve_ahead, call, approval)
 
-    async def decline(self, record: CallRecord) -> None:
-        """Record that an MCP client declined a call, unless it has been decided already. No person is named for it."""
-        if await asyncio.to_thread(self._state.stores.ledger.refuse, record.id, _CLIENT, _DECLINED):
-            key, name = record.caller.conversation_key, record.outcome.name
-            self._state.events.emit("approval", key, name, "declined", id=record.id, by=_CLIENT)
-        self._live_callers.remove(record.id)
+    async def deny(self, record: CallRecord, denial: Denial) -> None:
+        """Refuse a waiting call, unless it has been decided already."""
+        if await asyncio.to_thread(self._state.stores.ledger.refuse, record.id, denial.by, denial.text):
+            self.after_denying(record, [record], denial)
+
+    def after_denying(self, record: CallRecord, calls: Sequence[CallRecord], denial: Denial) -> None:
+        """Report that `calls` were denied. Their `record` is that of the call, or of a program's pause."""
+        key = record.caller.conversation_key
+        for call in calls:
+            if denial is not DECLINED and not key.conversation:  # in a conversation, the ledger blocks it
+                self._loops.record_denial(key, call.digest)
+            self._live_callers.remove(call.id)
+        self._emit(record, denial.status, by=denial.by, text=denial.reason)
 
     def allowed(self, tenant: str | None = None) -> list[str]:
         """Describe each tool that runs without asking, and for whom. `tenant` filters those of users. This blocks."""
@@ -191,6 +224,10 @@ class Approvals:
             return []
         stores = self._state.stores
         return [*stores.auto_approved.names(), *map(_describe, stores.user_approvals.find(tenant))]
+
+    def _emit(self, record: CallRecord, status: str, **data: object) -> None:
+        key, name = record.caller.conversation_key, record.outcome.name
+        self._state.events.emit("approval", key, name, status, id=record.id, program=record.program_id, **data)
 
     def _approve_ahead(self, call: Call, approval: Approval) -> None:
         if callable(call.tool.needs_approval):
@@ -200,16 +237,18 @@ class Approvals:
         else:
             self._state.stores.auto_approved.add(call.tool, call.caller.tenant, approval.by)
 
-    def _files_for(self, tool: Tool) -> list[str] | None:
-        """The files that a command needs, as whole paths so that it works anywhere, or None if none gives the tool."""
+    def _files_for(self, tools: Sequence[Tool]) -> list[str] | None:
+        """The files that a command needs, as whole paths so that it works anywhere, or None if a tool has none."""
         from agent_reach.sources.files import file_giving  # it imports the parser of every format
 
         files = list(self._tool_keys)
-        is_remote = tool.handler is not None and bool(tool.handler.source)
-        if is_remote or any(tool.key in keys for keys in self._tool_keys.values()):
-            return files
-        file = file_giving(tool)
-        return None if file is None else [*files, str(file)]
+        for tool in tools:
+            is_remote = tool.handler is not None and bool(tool.handler.source)
+            if not (is_remote or any(tool.key in keys for keys in self._tool_keys.values())):
+                if (file := file_giving(tool)) is None:
+                    return None
+                files.append(str(file))
+        return files
 
     def _is_adopted(self, middleware: Middleware, files: list[str]) -> bool:
         """Whether a command that loads these files finds this middleware, in a variable beside its definition."""

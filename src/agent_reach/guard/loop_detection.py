@@ -52,6 +52,8 @@ class LoopDetector:
         turn = self._turns.current(conversation_key)
         if (stop := turn.stopped.get(tool.key)) and await self._is_in_force(stop, call):
             raise CallRejected(Status.REFUSED, stop.text)
+        if call.caller.position:  # a program may well read one thing many times, and its calls have a limit
+            return
         streak = self._streak(conversation_key, turn, call.digest)
         if streak is not None and streak.count >= _repeat_limit(
             tool, streak, in_turn=bool(conversation_key.conversation)
@@ -83,6 +85,8 @@ class LoopDetector:
             unknown = (call.id, call.digest) if call.id and outcome.status is Status.UNKNOWN else None
             turn.stopped[tool.key] = Stop(text, time.monotonic(), unknown)
         may_have_happened = succeeded or in_doubt or outcome.status is Status.UNKNOWN
+        if call.caller.position:
+            return
         if not tool.is_repeatable and may_have_happened and (conversation_key.conversation or not succeeded):
             turn.streaks.pop(call.digest, None)  # the ledger refuses a repeat, in every process
             return

@@ -103,7 +103,8 @@ class _Gateway:
         engine = self._engine
         caller = replace(caller_of(principal, request), client=client, page_tokens=self._page_tokens)
         if params.request_state is not None:
-            return self._result(await resume_with_answer(engine, principal, request, params), caller)
+            result = await resume_with_answer(engine, principal, request, params)
+            return self._result(result, caller) if isinstance(result, Outcome) else result
         name, arguments = unwrap_call_tool(params.name, params.arguments)
         if name == "find_tools":
             await engine.servers.await_all()

@@ -12,10 +12,11 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from agent_reach.engine import Engine
-from agent_reach.guard.approvals import STILL_WAITING
+from agent_reach.guard.approvals import DECLINED, STILL_WAITING, Denial
+from agent_reach.programs.tool import RUN_CODE
 from agent_reach.server.auth import Principal
 from agent_reach.server.mcp_relay import McpRequest
-from agent_reach.text import visible
+from agent_reach.text import compact_json, visible
 from agent_reach.types.approval import Approval, ForUser
 from agent_reach.types.call import Outcome, Status
 from agent_reach.types.context import Caller
@@ -64,8 +65,7 @@ async def ask_for_approval(
     From the protocol's 2026 revision on, the question is returned as the result, and the client calls again with the
     answer.
     """
-    arguments = json.dumps(waiting.arguments, ensure_ascii=False, indent=2)
-    question = visible(f"Run {waiting.name} with these arguments?\n{arguments}")
+    question = visible(_question_about(waiting, is_batch=engine.config.code_mode and waiting.name == RUN_CODE.name))
     can_ask = principal.own_approver is not None and request.session.check_client_capability(_FORM_CAPABILITY)
     if not can_ask or principal.is_anonymous or len(question) > MAX_QUESTION_CHARACTERS:
         return waiting
@@ -78,46 +78,57 @@ async def ask_for_approval(
     except (MCPError, ValidationError) as error:
         log.warning("The client could not ask its user about %s: %s", waiting.name, error)
         return waiting
-    return await _apply_answer(engine, principal, request, waiting, answer)
+    return await _apply_answer(engine, principal, request, str(waiting.id), answer)
 
 
 async def resume_with_answer(
     engine: Engine, principal: Principal, request: McpRequest, params: types.CallToolRequestParams
-) -> Outcome:
+) -> Outcome | types.InputRequiredResult:
     """Apply the answer that a client has sent back. The client supplies the id, so the call must be its own."""
     record = await engine.ledger.get(params.request_state or "")
     caller = Caller.of(principal.context, principal.conversation())
     if record is None or not record.belongs_to(caller.conversation_key):
         return Outcome(Status.INVALID, "No call of yours waits under that id. Make the call again.")
-    return await _apply_answer(
-        engine, principal, request, record.outcome, (params.input_responses or {}).get(_INPUT_KEY)
-    )
+    return await _apply_answer(engine, principal, request, record.id, (params.input_responses or {}).get(_INPUT_KEY))
+
+
+def _question_about(waiting: Outcome, *, is_batch: bool) -> str:
+    if not is_batch:
+        return (
+            f"Run {waiting.name} with these arguments?\n{json.dumps(waiting.arguments, ensure_ascii=False, indent=2)}"
+        )
+    lines = [f"{call['name']} {compact_json(call['arguments'])}" for call in waiting.arguments["calls"]]
+    return "\n".join([f"Run these {len(lines)} calls?", *lines])
 
 
 async def _apply_answer(
-    engine: Engine, principal: Principal, request: McpRequest, waiting: Outcome, answer: object
-) -> Outcome:
+    engine: Engine, principal: Principal, request: McpRequest, call_id: str, answer: object
+) -> Outcome | types.InputRequiredResult:
+    """Decide a call. If that lets a program go on until it pauses again, ask about that too."""
+    outcome = await _decide(engine, principal, request, call_id, answer)
+    has_paused_again = outcome.status is Status.NEEDS_APPROVAL and outcome.id != call_id
+    return await ask_for_approval(engine, principal, request, outcome) if has_paused_again else outcome
+
+
+async def _decide(engine: Engine, principal: Principal, request: McpRequest, call_id: str, answer: object) -> Outcome:
     """Approve or deny the call as the form says. Only its field is a person's word, since clients act on their own too.
 
     The call goes on waiting if the dialog was dismissed, or accepted without an answer.
     """
     by = principal.own_approver
     if by is None or not isinstance(answer, types.ElicitResult) or answer.action == "cancel":
-        return waiting
-    call_id = str(waiting.id)
+        return await engine.ledger.outcome_of(call_id)
     if answer.action == "decline":
-        if record := await engine.ledger.get(call_id):
-            await engine.approvals.decline(record)
-        return await engine.ledger.wait(call_id)
+        return await engine.deny(call_id, DECLINED)
     is_approved = (answer.content or {}).get(_FIELD)
     if not isinstance(is_approved, bool):
-        log.warning("The client accepted the dialog about %s without an answer. %s", waiting.name, STILL_WAITING)
-        return waiting
+        log.warning("The client accepted the dialog about %s without an answer. %s", call_id, STILL_WAITING)
+        return await engine.ledger.outcome_of(call_id)
     if is_approved:
         extent = str((answer.content or {}).get(_EXTENT_FIELD))
         for_user = {"session": _session_of(request), "always": ForUser()}.get(extent)
         return await engine.approve(call_id, Approval(by, for_user=for_user))
-    return await engine.deny(call_id, "", by)
+    return await engine.deny(call_id, Denial.by_person(by, ""))
 
 
 def _form_for(engine: Engine, request: McpRequest, waiting: Outcome) -> dict[str, Any]:

@@ -29,6 +29,7 @@ ERASED_COLUMNS = {
 _DELETED_WHOLE = (
     tables.messages,
     tables.results,
+    tables.journal,
     tables.outbox,
     events,
     examples,

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Row, func, or_, select
 
 from agent_reach.errors import IdempotencyError
+from agent_reach.state.call_rows import MADE_BY_A_PROGRAM, read_record, read_records
 from agent_reach.state.database import Database
 from agent_reach.state.records import CallRecord
-from agent_reach.state.tables import calls, idempotency_keys, messages, owner_columns
+from agent_reach.state.tables import calls, idempotency_keys, messages, owned_by, owner_columns
 from agent_reach.types.call import Status
 from agent_reach.types.idempotency import IdempotencyKey
 
@@ -45,8 +46,7 @@ class IdempotencyStore:
         """Return the call that holds this key. One that left nothing does not hold it."""
         if (row := _row(connection, key)) is None:
             return None
-        found = connection.execute(select(calls).filter_by(id=row.call_id)).mappings().first()
-        record = CallRecord.from_row(found) if found else None
+        record = None if row.call_id is None else read_record(connection, row.call_id)
         if row.call_id is not None and (record is None or record.left_nothing):
             return None
         _check_request(row, key)
@@ -77,8 +77,8 @@ class IdempotencyStore:
             in_its_tries = or_(*(calls.c.created_at.between(*period) for period in periods))
             ran = calls.c.status.in_([Status.OK, Status.FAILED]) & calls.c.resolved_by.is_(None) & ~calls.c.repeatable
             connection.execute(calls.update().filter_by(**own).where(in_its_tries, ran).values(blocked_at=time.time()))
-            made = connection.execute(select(calls).filter_by(**own).where(in_its_tries).order_by(calls.c.created_at))
-            return EarlierTry(None, list(map(CallRecord.from_row, made.mappings())), added[-1].request_key == key.key)
+            made = read_records(connection, owned_by(calls, key.owner) & in_its_tries & ~MADE_BY_A_PROGRAM)
+            return EarlierTry(None, made, added[-1].request_key == key.key)
 
     def end_turn(self, key: IdempotencyKey, reply: str) -> None:
         """Keep a turn's reply under its key."""

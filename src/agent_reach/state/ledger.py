@@ -7,8 +7,6 @@ Each change of status is a compare-and-set, so at most one process makes it. Whe
 nobody is there to record that, so the next reader does. `repeats.py` says when the same call may be made again.
 """
 
-import json
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -17,11 +15,26 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, or_, select
 
 from agent_reach.catalog.fingerprint import has_fingerprint
 from agent_reach.catalog.json import as_json
-from agent_reach.catalog.tool import is_safe_to_retry
+from agent_reach.errors import StateError
+from agent_reach.state.call_rows import (
+    IS_PROGRAM,
+    MADE_BY_A_PROGRAM,
+    TRANSITION,
+    changed_columns,
+    claimed_columns,
+    content_columns,
+    end_calls_of,
+    holds_program,
+    new_row,
+    read_record,
+    read_records,
+    row_id,
+    transition,
+)
 from agent_reach.state.database import Database
 from agent_reach.state.erasure import ERASED_COLUMNS
 from agent_reach.state.events.writer import EventKind, EventWriter
@@ -31,7 +44,7 @@ from agent_reach.state.records import NOT_RECORDED, CallRecord, Claim
 from agent_reach.state.repeats import UNSEEN_SUCCESS, duplicates, may_be_repeat, refuse_if_blocked, refuse_if_in_doubt
 from agent_reach.state.results import keep_images, kept_images
 from agent_reach.state.runs import RunStore
-from agent_reach.state.tables import calls, matching, owned_by, owner_columns, results
+from agent_reach.state.tables import calls, matching, owned_by, results
 from agent_reach.types.approval import Affinity
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
 from agent_reach.types.context import ConversationKey, context_json, stored_context
@@ -49,6 +62,8 @@ ORPHANED = (
 )
 _ORPHANED_BUT_SAFE = "The process that ran this call died. It is safe to make it again."
 _EXPIRED = "Nobody approved this call in time, so it did not run."
+_PROGRAM_ORPHANED = "The process that ran the program died."
+_PROGRAM_EXPIRED = "Nobody approved the program's next calls in time, so it has ended."
 _WAITING = (
     "{name} has not run: it needs a person's approval (id {id}). "
     "Tell the user what is waiting. Do not call it again, and do not say that it is done."
@@ -66,8 +81,7 @@ _AS_ASKED = {
 
 # Building a statement takes longer than running it, so the statements of every call are built once.
 _INSERT = calls.insert()
-_TRANSITION = calls.update().filter_by(id=bindparam("call_id"), status=bindparam("origin"))
-_PLAIN_TRANSITION = _TRANSITION.where(~calls.c.erased, ~calls.c.is_job)
+_PLAIN_TRANSITION = TRANSITION.where(~calls.c.erased, ~calls.c.is_job)
 _ERASE_AGAIN = calls.update().where(calls.c.id == bindparam("call_id"), calls.c.erased).values(ERASED_COLUMNS)
 
 
@@ -104,7 +118,7 @@ class LedgerStore:
         """
         # Earlier releases did not store which entries were left out.
         same = calls.c.context.in_([stored_context(call.caller.context), context_json(call.caller.context)])
-        with _committing_refusal(self._database.transaction(about=_subject(call))) as connection:
+        with _committing_refusal(self._database.transaction(about=subject_of(call))) as connection:
             if call.client_key and (holder := self._keys.call_of(connection, call.client_key)):
                 return holder, False
             self._refuse_repeat(connection, call)
@@ -112,16 +126,20 @@ class LedgerStore:
                 select(calls).where(duplicates(call), same).filter_by(status=Status.NEEDS_APPROVAL)
             ).all()
             call_id = next((row.id for row in waiting if has_fingerprint(call.tool, row.fingerprint)), None)
+            if position := call.caller.position:  # each call of a program has a row of its own
+                if other := next((row.id for row in waiting if row.program != position.program), None):
+                    raise CallRejected(Status.REFUSED, f"The same call already waits for approval (id {other}).")
+                call_id = None
             if is_new := call_id is None:
-                call_id = self._insert(connection, call, status=Status.NEEDS_APPROVAL, expires_at=time.time() + seconds)
+                call_id = self.insert(connection, call, status=Status.NEEDS_APPROVAL, expires_at=time.time() + seconds)
                 text = _WAITING.format(name=call.tool.name, id=call_id)
-                _transition(connection, call_id, Status.NEEDS_APPROVAL, text=text)
+                transition(connection, call_id, Status.NEEDS_APPROVAL, text=text)
             if affinity is not None:
-                _transition(connection, str(call_id), Status.NEEDS_APPROVAL, **affinity._asdict())
+                transition(connection, str(call_id), Status.NEEDS_APPROVAL, **affinity._asdict())
             if call.client_key:
                 self._keys.give_to_call(connection, call.client_key, str(call_id))
-            record = _records(connection, calls.c.id == call_id)[0]
-            if is_new:
+            record = read_records(connection, calls.c.id == call_id)[0]
+            if is_new and not call.caller.position:
                 self._outbox.announce_request(connection, record)
             return record, is_new
 
@@ -143,15 +161,15 @@ class LedgerStore:
     def claim_approved(self, call_id: str, call: Call, by: str | None) -> bool:
         """Claim a waiting call, or an approved one that was interrupted. Only the caller who gets True may run it."""
         with self._claiming(call) as (connection, claimed):
-            self._end_abandoned(connection, duplicates(call))
-            record = next(iter(_records(connection, calls.c.id == call_id)), None)
+            self.end_abandoned_among(connection, duplicates(call))
+            record = read_record(connection, call_id)
             if record is None or not record.can_be_approved:
                 return False
             if record.was_interrupted and call.asked is not None and call.digest != record.digest:
                 raise CallRejected(Status.INVALID, _APPROVED_ALREADY)
             refuse_if_in_doubt(connection, call)
             decision = {} if record.was_interrupted else {"decided_by": by, "decided_at": time.time()}
-            return _transition(connection, call_id, record.status, **claimed, **decision, **_changed_columns(call))
+            return transition(connection, call_id, record.status, **claimed, **decision, **changed_columns(call))
 
     def first_try(self, call_id: str, call: Call) -> str:
         """Return the id of the first of the interrupted duplicates just before this call. If none, `call_id`."""
@@ -162,7 +180,7 @@ class LedgerStore:
             calls.c.status.not_in([Status.REFUSED, Status.NEEDS_APPROVAL]),
         )
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, duplicates(call))
+            self.end_abandoned_among(connection, duplicates(call))
             rows = connection.execute(others.order_by(calls.c.created_at.desc()))
             return [call_id, *(row.id for row in takewhile(_was_interrupted, rows))][-1]
 
@@ -220,15 +238,15 @@ class LedgerStore:
     def end_abandoned(self) -> None:
         """End the approvals that have expired and the calls whose process has died, without waiting for a reader."""
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, calls.c.status.in_(_OPEN))
+            self.end_abandoned_among(connection, calls.c.status.in_(_OPEN))
 
     # Reading
 
     def get(self, call_id: str) -> CallRecord | None:
         """Return the record with this id."""
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, calls.c.id == call_id)
-            record = next(iter(_records(connection, calls.c.id == call_id)), None)
+            self.end_abandoned_among(connection, calls.c.id == row_id(call_id))
+            record = read_record(connection, call_id)
             if record is None or record.status is not Status.OK:
                 return record
             return replace(record, images=kept_images(connection, call_id))
@@ -241,25 +259,34 @@ class LedgerStore:
             return holder
 
     def pending(self, user: str | None = None, tenant: str | None = None) -> list[CallRecord]:
-        """Return the calls that wait to be approved or resolved, oldest first. A filter that is None matches all."""
-        waiting = calls.c.status.in_([Status.NEEDS_APPROVAL, Status.UNKNOWN]) | UNSEEN_SUCCESS
+        """Return the calls that wait to be approved or resolved, oldest first. A filter that is None matches all.
+
+        A paused program stands for its waiting calls. One that was interrupted halfway waits for approval to go on.
+        """
+        waiting = or_(
+            (calls.c.status == Status.NEEDS_APPROVAL) & ~MADE_BY_A_PROGRAM,
+            calls.c.status == Status.UNKNOWN,
+            UNSEEN_SUCCESS,
+            (calls.c.status == Status.CANCELLED) & IS_PROGRAM & calls.c.repeatable & ~calls.c.erased,
+        )
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, calls.c.status.in_(_OPEN))
-            return _records(connection, waiting & matching(calls, user_id=user, tenant=tenant))
+            self.end_abandoned_among(connection, calls.c.status.in_(_OPEN))
+            records = read_records(connection, waiting & matching(calls, user_id=user, tenant=tenant))
+        return [shown for record in records if (shown := record.as_pending())]
 
     def jobs(self, user: str | None = None, tenant: str | None = None) -> list[CallRecord]:
         """Return all jobs that run, and the newest of the others. A filter that is None matches all."""
         jobs = calls.c.is_job & matching(calls, user_id=user, tenant=tenant)
         newest = select(calls.c.id).where(jobs).order_by(calls.c.created_at.desc()).limit(JOBS_LISTED)
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, calls.c.is_job)
-            return _records(connection, jobs & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
+            self.end_abandoned_among(connection, calls.c.is_job)
+            return read_records(connection, jobs & ((calls.c.status == Status.STARTED) | calls.c.id.in_(newest)))
 
     def last_of(self, key: ConversationKey) -> CallRecord | None:
-        """Return the newest call of a conversation."""
+        """Return the newest call of a conversation, other than those that a program made."""
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, owned_by(calls, key))
-            return next(reversed(_records(connection, owned_by(calls, key))), None)
+            self.end_abandoned_among(connection, owned_by(calls, key))
+            return next(reversed(read_records(connection, owned_by(calls, key) & ~MADE_BY_A_PROGRAM)), None)
 
     def emit(self, kind: EventKind, key: ConversationKey, tool_key: str, call_id: str, status: str) -> None:
         """Emit an event about a recorded call."""
@@ -269,25 +296,25 @@ class LedgerStore:
     def _claiming(self, call: Call) -> Iterator[tuple[Connection, dict[str, Any]]]:
         """A transaction, and the columns that mark a call as claimed by this process."""
         claim = self._database.new_claim()
-        claiming = self._database.claiming(partial(self._withdraw, call, claim), about=_subject(call))
+        claiming = self._database.claiming(partial(self._withdraw, call, claim), about=subject_of(call))
         with _committing_refusal(claiming) as connection:
-            yield connection, _claimed_columns(call, claim)
+            yield connection, claimed_columns(call, claim)
 
     def _claim_unless_repeated(self, connection: Connection, call: Call, claimed: dict[str, Any]) -> str:
         """An idempotent call that was interrupted and is made again keeps its id, and so its tool's key."""
         if not may_be_repeat(connection, call):
-            return self._insert(connection, call, **claimed)
+            return self.insert(connection, call, **claimed)
         self._refuse_repeat(connection, call)
         same = select(calls).where(duplicates(call), calls.c.digest.in_(call.digests))
         latest = same.order_by(calls.c.created_at.desc()).limit(1)
         last = connection.execute(latest).first() if call.tool.idempotent else None
-        claimed = claimed | _content(call)  # it may have been erased
-        if last is not None and _was_interrupted(last) and _transition(connection, last.id, last.status, **claimed):
+        claimed = claimed | content_columns(call)  # it may have been erased
+        if last is not None and _was_interrupted(last) and transition(connection, last.id, last.status, **claimed):
             return str(last.id)
-        return self._insert(connection, call, **claimed)
+        return self.insert(connection, call, **claimed)
 
     def _withdraw(self, call: Call, claim: str) -> None:
-        with self._database.transaction(about=_subject(call)) as connection:
+        with self._database.transaction(about=subject_of(call)) as connection:
             if call_id := connection.scalar(select(calls.c.id).where(duplicates(call)).filter_by(runner=claim)):
                 self._record_outcome(
                     connection, call_id, Status.STARTED, call.outcome(Status.REFUSED, NOT_RECORDED), claim
@@ -337,7 +364,7 @@ class LedgerStore:
         # Most calls are no job and have not been erased while they ran, and this one statement is all that they need.
         change = {"call_id": call_id, "origin": origin, **ending, **result}
         is_plain = connection.execute(_PLAIN_TRANSITION, change).rowcount == 1
-        if not is_plain and not connection.execute(_TRANSITION, change).rowcount:
+        if not is_plain and not connection.execute(TRANSITION, change).rowcount:
             return False
         if not is_plain and connection.execute(_ERASE_AGAIN, {"call_id": call_id}).rowcount:
             connection.execute(results.delete().filter_by(id=outcome.result_id))
@@ -349,10 +376,13 @@ class LedgerStore:
             self._outbox.announce_change(connection, call_id)
         return True
 
-    def _insert(self, connection: Connection, call: Call, **columns: Any) -> str:
+    def insert(self, connection: Connection, call: Call, **columns: Any) -> str:
+        """Add a call's row and return its id. Raises `StateError` if its plan or program has been taken over."""
         if run_id := call.caller.conversation_key.run_id:
             self._runs.refuse_if_lost(connection, run_id)
-        connection.execute(_INSERT, row := _new_row(call) | columns)
+        if (position := call.caller.position) and not holds_program(connection, position.program, position.claim):
+            raise StateError(f"The program {position.program} no longer runs in this process.")
+        connection.execute(_INSERT, row := new_row(call) | columns)
         if self._database.is_in_memory and (now := time.time()) > self._pruned_at + 60:
             self._pruned_at = now
             connection.execute(
@@ -362,32 +392,38 @@ class LedgerStore:
 
     def _end(self, call_id: str, origin: Status, **changes: Any) -> bool:
         with self._database.transaction() as connection:
-            self._end_abandoned(connection, calls.c.id == call_id)
-            return _transition(connection, call_id, origin, ended_at=time.time(), **changes)
+            self.end_abandoned_among(connection, calls.c.id == call_id)
+            return transition(connection, call_id, origin, ended_at=time.time(), **changes)
 
     def _refuse_repeat(self, connection: Connection, call: Call) -> None:
-        self._end_abandoned(connection, duplicates(call))
+        self.end_abandoned_among(connection, duplicates(call))
         refuse_if_in_doubt(connection, call)
         refuse_if_blocked(connection, call, self._repeat_window)
 
-    def _end_abandoned(self, connection: Connection, among: ColumnElement[bool]) -> None:
+    def end_abandoned_among(self, connection: Connection, among: ColumnElement[bool]) -> None:
         """End the approvals that have expired, and the calls whose process has died."""
         now = time.time()
-        is_expired = (calls.c.status == Status.NEEDS_APPROVAL) & (calls.c.expires_at <= now)
+        # The waiting calls of a program end with it.
+        is_expired = (calls.c.status == Status.NEEDS_APPROVAL) & (calls.c.expires_at <= now) & ~MADE_BY_A_PROGRAM
         is_claimed = (calls.c.status == Status.STARTED) & ~calls.c.runner.startswith(IN_THE_QUEUE)
-        columns = ("id", "status", "runner", "repeatable", "user_id", "conversation", "tenant", "tool")
+        columns = ("id", "status", "runner", "repeatable", "user_id", "conversation", "tenant", "tool", "program")
         candidates = select(*(calls.c[name] for name in columns)).where(among, is_expired | is_claimed)
         for row in connection.execute(candidates.order_by(calls.c.id)).all():  # one order, so readers cannot deadlock
+            is_program = row.program == row.id
             if row.status == Status.NEEDS_APPROVAL:
-                status, text = Status.REFUSED, _EXPIRED
+                status, text = Status.REFUSED, _PROGRAM_EXPIRED if is_program else _EXPIRED
             elif self._database.is_held(row.runner, connection):
                 continue
+            elif is_program:
+                status, text = Status.CANCELLED, _PROGRAM_ORPHANED
             else:
                 status, text = (Status.CANCELLED, _ORPHANED_BUT_SAFE) if row.repeatable else (Status.UNKNOWN, ORPHANED)
             same = calls.update().filter_by(id=row.id, status=row.status, runner=row.runner, repeatable=row.repeatable)
-            if connection.execute(same.values(status=status, text=text, ended_at=now)).rowcount:
+            untold = {"untold": status is Status.CANCELLED} if is_program else {}
+            if connection.execute(same.values(status=status, text=text, ended_at=now, **untold)).rowcount:
                 key = ConversationKey(row.user_id, row.conversation, row.tenant)
                 if status is Status.REFUSED:
+                    end_calls_of(connection, row.id)
                     self.emit("approval", key, row.tool, row.id, "expired")
                 else:
                     self.emit("lost", key, row.tool, row.id, status.value)
@@ -406,54 +442,8 @@ def _committing_refusal(transaction: AbstractContextManager[Connection]) -> Iter
     raise rejection
 
 
-def _new_row(call: Call) -> dict[str, Any]:
-    return {
-        "id": f"c_{secrets.token_hex(8)}",
-        "created_at": time.time(),
-        **owner_columns(call.caller.conversation_key),
-        "tool": call.tool.key,
-        "fingerprint": call.tool.fingerprint,
-        "digest": call.digest,
-        **_content(call),
-    }
-
-
-def _content(call: Call) -> dict[str, Any]:
-    given = {"context": stored_context(call.caller.context), "arguments": json.dumps(call.arguments), "erased": False}
-    return given | _changed_columns(call)
-
-
-def _changed_columns(call: Call) -> dict[str, Any]:
-    """Both versions of a call whose arguments the approver has changed."""
-    if call.asked is None:
-        return {}
-    asked = {"asked_arguments": json.dumps(call.asked), "asked_digest": call.asked_digest}
-    return {"arguments": json.dumps(call.arguments), "digest": call.digest, **asked}
-
-
-def _claimed_columns(call: Call, claim: str) -> dict[str, Any]:
-    """A job first waits for its turn. Until then nothing has happened, so it counts as repeatable."""
-    is_job = call.tool.asynchronous
-    job = {
-        "is_job": is_job,
-        "repeatable": is_job or is_safe_to_retry(call.tool),
-        "cancel_asked": False,
-        "progress": None,
-    }
-    return {"status": Status.STARTED, "runner": claim, "text": "It is running.", "ended_at": None, **job}
-
-
-def _transition(connection: Connection, call_id: str, origin: Status, /, **changes: Any) -> bool:
-    """Change a call if its status is still `origin`."""
-    return connection.execute(_TRANSITION, {"call_id": call_id, "origin": origin} | changes).rowcount == 1
-
-
-def _records(connection: Connection, among: ColumnElement[bool]) -> list[CallRecord]:
-    rows = connection.execute(select(calls).where(among).order_by(calls.c.created_at)).mappings()
-    return list(map(CallRecord.from_row, rows))
-
-
-def _subject(call: Call) -> object:
+def subject_of(call: Call) -> object:
+    """Return what the transactions of a call and of its duplicates are about, so that they exclude each other."""
     return call.caller.conversation_key, call.digest
 
 

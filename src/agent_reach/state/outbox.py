@@ -24,7 +24,9 @@ SECONDS_CLAIMED = 120
 
 _WORTH_ANNOUNCING = select(calls).where(
     calls.c.id == bindparam("call_id"),
-    calls.c.is_job | (calls.c.status == Status.UNKNOWN) | (calls.c.status == Status.NEEDS_APPROVAL),
+    calls.c.is_job
+    | (calls.c.status == Status.UNKNOWN)
+    | ((calls.c.status == Status.NEEDS_APPROVAL) & calls.c.program.is_(None)),  # a program announces its own pause
 )
 
 

@@ -2,13 +2,15 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
+from agent_reach.state.program_texts import HOW_TO_GO_ON, describe_effects, describe_pause
 from agent_reach.types.approval import Affinity
 from agent_reach.types.call import Outcome, Status, change_note
 from agent_reach.types.context import Caller, ConversationKey, restored_context
+from agent_reach.types.program import ProgramPosition
 
 CANCELLED_BEFORE_RUNNING = "The call was cancelled before it ran."
 NOT_RECORDED = "It did not run: it could not be recorded."
@@ -17,6 +19,7 @@ ERASED = "The details of this call have been erased."
 # The columns that become fields of a `CallRecord` without conversion.
 _PLAIN_COLUMNS = (
     *("id", "tool", "fingerprint", "digest", "created_at", "expires_at", "decided_by", "result_id"),
+    "decided_at",
     *("repeatable", "is_job", "cancel_asked", "progress", "resolved_by", "erased"),
 )
 
@@ -30,12 +33,41 @@ class Claim(NamedTuple):
     is_ours: bool
 
 
+class StoredProgram(NamedTuple):
+    """What the ledger knows of a program beside its row's usual columns.
+
+    `tools` are the tools that its code names, which a process needs to go on with it. `pause_id` is the id by which its
+    last pause is decided. `calls` are those of its calls that are in the ledger. They are not read while it runs, or
+    once its text says how it ended.
+    """
+
+    id: str
+    code: str
+    variables: dict[str, Any]
+    tools: list[str]
+    pause_id: str
+    calls: Sequence["CallRecord"] = ()
+
+    @property
+    def undecided(self) -> list["CallRecord"]:
+        """The calls that nobody has approved or denied yet."""
+        return [call for call in self.calls if call.status is Status.NEEDS_APPROVAL and call.decided_at is None]
+
+    @property
+    def in_doubt(self) -> list["CallRecord"]:
+        """The calls whose outcome is unknown."""
+        return [call for call in self.calls if call.status is Status.UNKNOWN]
+
+
 @dataclass(frozen=True)
 class CallRecord:
     """A call as the ledger has recorded it.
 
     `status` is `needs_approval` while the call waits, `started` while it runs, and then how it ended. If the approver
     changed the `arguments`, the caller's own are in `asked_arguments`.
+
+    The record of a program has a `program`. While it is paused, it looks like what is to be decided: it has the id of
+    the pause, and the `tool` and `arguments` of its one waiting call, or else all of them in `arguments["calls"]`.
     """
 
     id: str
@@ -48,6 +80,7 @@ class CallRecord:
     created_at: float
     expires_at: float | None
     decided_by: str | None
+    decided_at: float | None
     resolved_by: str | None
     repeatable: bool
     is_job: bool
@@ -60,20 +93,69 @@ class CallRecord:
     erased: bool
     affinity: Affinity | None = None
     images: tuple[str, ...] = ()
+    program: StoredProgram | None = None
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> "CallRecord":
         """Build a record from a row of the table of calls."""
+        arguments, caller, program = json.loads(row["arguments"]), caller_from_row(row), None
+        if row["program"] == row["id"]:
+            stored = {"code": "", "variables": {}, "tools": []} | arguments  # an erased one has none of them
+            program = StoredProgram(row["id"], **stored, pause_id=f"{row['id']}-{row['position']}")
+            arguments = {"code": program.code}
+        elif row["program"]:
+            caller = replace(caller, position=ProgramPosition(row["program"], row["position"]))
         return cls(
             **{key: row[key] for key in _PLAIN_COLUMNS},
-            arguments=json.loads(row["arguments"]),
+            program=program,
+            arguments=arguments,
             asked_arguments=json.loads(row["asked_arguments"] or "null"),
-            caller=caller_from_row(row),
+            caller=caller,
             affinity=Affinity(row["holder"], row["session"]) if row["holder"] else None,
             status=Status(row["status"]),
             text=row["text"] or "",
             value=json.loads(row["value"] or "null"),
         )
+
+    @property
+    def program_id(self) -> str | None:
+        """The id of the program that this is, or that made this call."""
+        return self.program.id if self.program else self.caller.position.program if self.caller.position else None
+
+    @property
+    def is_part_of_a_pause(self) -> bool:
+        """Whether a decision on this concerns a program: it is one, or a call that one has made and nobody decided."""
+        is_undecided = self.status is Status.NEEDS_APPROVAL and self.decided_at is None
+        return self.program is not None or (self.caller.position is not None and is_undecided)
+
+    @property
+    def needs_its_calls(self) -> bool:
+        """Whether this is a program that cannot be shown without its calls."""
+        return self.program is not None and self.status not in (Status.OK, Status.STARTED) and not self.erased
+
+    def with_calls(self, calls: Sequence["CallRecord"]) -> "CallRecord":
+        """Return this program's record with its calls, and with a text that says what they have done."""
+        assert self.program is not None
+        program = self.program._replace(calls=calls)
+        lines = [self.text, describe_effects([call.outcome for call in calls if not call.never_ran])]
+        record = replace(self, program=program)
+        if self.status is Status.NEEDS_APPROVAL:
+            waiting = [call.outcome for call in program.undecided]
+            lines.insert(0, describe_pause(waiting, program.pause_id))
+            listed = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in waiting]
+            record = replace(record, id=program.pause_id, arguments={"calls": listed})
+            if len(waiting) == 1:
+                record = replace(record, tool=program.undecided[0].tool, arguments=program.undecided[0].arguments)
+        elif record.is_stalled:
+            lines.append(HOW_TO_GO_ON)
+        return replace(record, text="\n".join(filter(None, lines)))
+
+    def as_pending(self) -> "CallRecord | None":
+        """Return the record as a person is asked about it, or None for a program that needs nothing of them."""
+        if self.program is None or self.status is Status.NEEDS_APPROVAL:
+            return self
+        is_listed = self.is_stalled and self.program.calls
+        return replace(self, status=Status.NEEDS_APPROVAL, expires_at=None) if is_listed else None
 
     def belongs_to(self, key: ConversationKey) -> bool:
         """Whether this is that caller's call.
@@ -87,12 +169,26 @@ class CallRecord:
     @property
     def is_undecided(self) -> bool:
         """Whether there is nothing to tell the caller yet: the call has not ended, and is not a started job."""
-        return self.status is Status.NEEDS_APPROVAL or (self.status is Status.STARTED and not self.is_job)
+        return (
+            self.status is Status.NEEDS_APPROVAL
+            or self.can_go_on
+            or (self.status is Status.STARTED and not self.is_job)
+        )
 
     @property
     def was_interrupted(self) -> bool:
         """Whether the call was cancelled though nobody asked for that, and can safely run again."""
         return self.status is Status.CANCELLED and self.repeatable and not self.cancel_asked
+
+    @property
+    def can_go_on(self) -> bool:
+        """Whether this is a program that has not ended, does not run, and waits for no approval."""
+        return self.program is not None and not self.erased and (self.was_interrupted or self.status is Status.UNKNOWN)
+
+    @property
+    def is_stalled(self) -> bool:
+        """Whether this is a program that waits for nothing but a process to go on with it."""
+        return self.can_go_on and not (self.status is Status.UNKNOWN and self.program and self.program.in_doubt)
 
     @property
     def can_be_approved(self) -> bool:
@@ -105,10 +201,14 @@ class CallRecord:
 
         A call that waited for approval leaves a decision, even if it never ran.
         """
-        never_ran = self.status is Status.REFUSED or (
+        return self.program is None and self.expires_at is None and (self.never_ran or self.was_interrupted)
+
+    @property
+    def never_ran(self) -> bool:
+        """Whether the call has ended without its tool having begun."""
+        return self.status is Status.REFUSED or (
             self.status is Status.CANCELLED and self.text.startswith(CANCELLED_BEFORE_RUNNING)
         )
-        return self.expires_at is None and (never_ran or self.was_interrupted)
 
     @property
     def outcome(self) -> Outcome:
@@ -118,10 +218,19 @@ class CallRecord:
         if self.asked_arguments is not None and (note := change_note(self.arguments)) not in text:
             text = f"{text}\n\n{note}"
         outcome = Outcome(
-            self.status, text, self.value, self.id, name, self.arguments, self.result_id, images=self.images
+            self.status, text, self.value, self._id_to_decide, name, self.arguments, self.result_id, images=self.images
         )
         user, conversation, tenant = (part or None for part in self.caller.conversation_key)
         return replace(outcome, user=user, conversation=conversation, tenant=tenant, progress=self.progress)
+
+    @property
+    def _id_to_decide(self) -> str:
+        """A program may have been looked up by the id of an earlier pause."""
+        if self.program and self.status is Status.NEEDS_APPROVAL and self.expires_at is not None:
+            return self.program.pause_id
+        if self.program and self.status is Status.UNKNOWN and self.program.in_doubt:
+            return self.program.in_doubt[-1].id
+        return self.id
 
 
 @dataclass(frozen=True)

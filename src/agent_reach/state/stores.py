@@ -16,6 +16,7 @@ from agent_reach.state.ledger import LedgerStore
 from agent_reach.state.location import Location
 from agent_reach.state.outbox import Outbox
 from agent_reach.state.pins import PinStore
+from agent_reach.state.programs import ProgramStore
 from agent_reach.state.results import ResultStore
 from agent_reach.state.runs import RunStore
 from agent_reach.state.sqlite import Sqlite
@@ -37,6 +38,7 @@ class Stores:
         self.idempotency = IdempotencyStore(database)
         self.outbox = Outbox(database, events, config.webhooks)
         self.ledger = LedgerStore(database, events, self.outbox, self.runs, self.idempotency, config.repeat_window)
+        self.programs = ProgramStore(database, self.ledger, self.idempotency, self.outbox)
         self.events = EventStore(self._for_events, Retention(config.event_days * 86_400, max_events))
         self.examples = ExampleStore(database)
         self.erasures = ErasureStore(database)

@@ -11,6 +11,7 @@ from threading import Event
 from typing import Any, NamedTuple, Protocol
 
 from agent_reach.text import encodable
+from agent_reach.types.program import ProgramPosition
 
 # A tenant's, a user's and a conversation's id must fit together in one entry of a PostgreSQL index.
 MAX_ID_CHARACTERS = 300
@@ -210,7 +211,7 @@ class Caller:
 
     While a tool runs, `deadline` says when its attempt times out. The gateway sets `client`, and `page_tokens` to
     replace the default size of a result's page. `client_session` identifies the session of an MCP client, to which an
-    approval may be limited.
+    approval may be limited. `position` is set for a call that a program makes.
     """
 
     context: Context
@@ -219,6 +220,7 @@ class Caller:
     client: RemoteClient | None = None
     page_tokens: int | None = None
     client_session: str = field(default="", kw_only=True)
+    position: ProgramPosition | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, context: Context | None, conversation: str | None) -> "Caller":

@@ -27,12 +27,13 @@ class Execution:
     """What is known so far about the execution of one call.
 
     `outcome` is what is recorded if it ends now. `result` stays None unless the executor is reached and returns.
-    `is_text` says that the model reads the tool's own text, not JSON that we wrote. `work` has the task and the
-    thread of the last attempt, which may outlive the call.
+    `rendered` is its outcome before any middleware has seen it. `is_text` says that the model reads the tool's own
+    text, not JSON that we wrote. `work` has the task and the thread of the last attempt, which may outlive the call.
     """
 
     call: Call
     outcome: Outcome
     result: ExecutionResult | None = None
+    rendered: Outcome | None = None
     is_text: bool = True
     work: list[Work] = field(default_factory=list)

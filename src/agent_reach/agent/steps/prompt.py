@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agent_reach.agent.steps.references import shape_of
 from agent_reach.agent.steps.step import NO_TOOL
-from agent_reach.catalog.schema import Schema
+from agent_reach.catalog.schema import Schema, shape_of
 from agent_reach.catalog.tool import Tool
 from agent_reach.models.json_calling import call_schema
 from agent_reach.sources.toolspec.writer import write_toolspec

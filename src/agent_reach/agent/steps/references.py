@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from agent_reach.catalog.schema import json_type
+from agent_reach.catalog.schema import shape_of
 from agent_reach.errors import did_you_mean
 from agent_reach.text import compact_json
 
@@ -13,7 +13,6 @@ REFERENCE = re.compile(rf"(?<!\\)\{{\{{ *({NAME.pattern})((?:\.[\w-]+|\[-?\d{{1,
 
 _REFERENCE_OR_ESCAPE = re.compile(rf"{REFERENCE.pattern}|\\\{{\{{")
 _LIKE_A_REFERENCE = re.compile(r"(?<!\\)\{\{\s*\$?[^\W\d][^{}]{0,200}\}\}")
-_FIELDS_SHOWN = 20
 
 
 class BadReference(LookupError):
@@ -60,15 +59,6 @@ def substitute(value: Any, variables: Mapping[str, Any]) -> Any:
     return _look_up(alone, variables) if alone else _REFERENCE_OR_ESCAPE.sub(as_text, value)
 
 
-def shape_of(value: Any, depth: int = 2) -> str:
-    """Describe a value by its types and field names, without its contents."""
-    if isinstance(value, list) and value and depth:
-        return f"array of {shape_of(value[0], depth - 1)}"
-    if isinstance(value, dict) and depth and (fields := _fields(value)):
-        return "{" + ", ".join(f"{name}: {shape_of(value[name], depth - 1)}" for name in fields) + "}"
-    return json_type(value)
-
-
 def _look_up(reference: re.Match[str], variables: Mapping[str, Any]) -> Any:
     path = reference[1]
     if path not in variables:
@@ -84,7 +74,3 @@ def _look_up(reference: re.Match[str], variables: Mapping[str, Any]) -> Any:
             raise BadReference(f"{reference[0]} finds no {part!r} in {path}, which {description}.")
         path += f".{part}"
     return value
-
-
-def _fields(value: dict[str, Any]) -> list[str]:
-    return [key for key in value if len(key) <= 40 and NAME.fullmatch(key)][:_FIELDS_SHOWN]
