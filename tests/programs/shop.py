@@ -1,5 +1,7 @@
 """A shop whose tools count their calls, for programs to use."""
 
+import asyncio
+
 from agent_reach import Context, ReachToolError
 
 LOOP = """
@@ -48,3 +50,22 @@ class Shop:
 
 def run(reach, code, **options):
     return reach.call("run_code", {"code": code}, **options)
+
+
+def interrupt(reach, **options):
+    """Cancel a program after its first coupon, and return its code."""
+    code = LOOP.format(tool="send_coupon").replace("})\n", '})\n    await call_tool("get_time")\n')
+
+    async def cancel():
+        async def get_time() -> int:
+            if not running.cancelling() and not running.done():
+                running.cancel()
+                await asyncio.sleep(5)
+            return 0
+
+        reach.add(get_time, risk="low")
+        running = asyncio.create_task(reach.acall("run_code", {"code": code}, **options))
+        await asyncio.wait([running])
+
+    asyncio.run(cancel())
+    return code

@@ -1,4 +1,3 @@
-import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from sqlalchemy import func, select
 from agent_reach import Context, ReachToolError
 from agent_reach.programs import replay
 from agent_reach.state.tables import journal
-from tests.programs.shop import BATCH, LOOP, run
+from tests.programs.shop import BATCH, LOOP, interrupt, run
 
 ANN = Context(user="ann")
 REFUNDS = LOOP.format(tool="refund")
@@ -213,25 +212,6 @@ await call_tool("refund", {"customer": failed[0]})
     paused = run(reach, code)
     reach.resolve(reach.pending()[1].id, happened=False)
     assert (reach.approve(paused.id).status, store.sent, store.refunded) == ("ok", [1, 3], [2])
-
-
-def interrupt(reach, **options):
-    """Cancel a program after its first coupon, and return its code."""
-    code = LOOP.format(tool="send_coupon").replace("})\n", '})\n    await call_tool("get_time")\n')
-
-    async def cancel():
-        async def get_time() -> int:
-            if not running.cancelling() and not running.done():
-                running.cancel()
-                await asyncio.sleep(5)
-            return 0
-
-        reach.add(get_time, risk="low")
-        running = asyncio.create_task(reach.acall("run_code", {"code": code}, **options))
-        await asyncio.wait([running])
-
-    asyncio.run(cancel())
-    return code
 
 
 @pytest.mark.parametrize("options", [{}, {"conversation": "c"}, {"idempotency_key": "k"}])

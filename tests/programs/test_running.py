@@ -18,6 +18,11 @@ def test_a_program_returns_its_last_expression_and_what_it_printed(reach):
     assert (outcome.status, outcome.value, outcome.text, outcome.id) == ("ok", [2, 3], "看 3\n[2,3]", None)
 
 
+def test_a_comprehension_may_use_the_name_of_a_builtin(reach):
+    code = '[f"{id}{type}{input}" for id, type in [(1, 2)] for input in [3]] + [type(1) is int]'
+    assert run(reach, code).value == ["123", True]
+
+
 def test_without_code_mode_there_is_no_run_code(make):
     assert run(make(), "1").status == "invalid"
 

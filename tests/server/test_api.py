@@ -304,3 +304,15 @@ def test_changing_the_arguments_takes_a_scope_of_its_own(serve):
     assert approve("editor", 300).json()["arguments"] == {"n": 300}
     record = client("u1").get(f"/v1/tasks/{waiting}").json()
     assert (record["value"], record["asked_arguments"], record["decided_by"]) == (300, {"n": 500}, "editor")
+
+
+def test_an_approver_decides_a_programs_batch_and_does_not_see_its_result(serve):
+    client = serve(echo(NUMBER, name="pay", risk="high"), code_mode=True)
+    code = 'await asyncio.gather(*[call_tool("pay", {"n": n}) for n in (1, 2)])'
+    paused = call(client("u1"), "run_code", code=code)
+    (waiting,) = client("manager").get("/v1/approvals").json()
+    assert [each["arguments"] for each in waiting["arguments"]["calls"]] == [{"n": 1}, {"n": 2}]
+    assert client("u2").get(f"/v1/tasks/{paused['id']}").status_code == 404
+    decided = client("manager").post(f"/v1/approvals/{waiting['id']}/approve").json()
+    assert (decided["status"], decided["value"]) == ("ok", None)
+    assert client("u1").get(f"/v1/tasks/{paused['id']}").json()["value"] == [{"n": 1}, {"n": 2}]

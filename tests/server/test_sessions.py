@@ -244,3 +244,15 @@ def test_the_logged_command_runs_the_call_in_the_session_of_reach_mcp(servers, m
     with open("log", "w") as log:
         approved = talk(stdio_client(on_stdio("--tools", servers), log), conversation)
     assert '["one", "sent"]' in approved.stdout
+
+
+def test_a_program_goes_on_in_the_session_that_it_began_in(gateway):
+    first, second = gateway(code_mode=True), gateway()
+    code = """
+await call_tool("s__type", {"text": "one"})
+await call_tool("s__submit", {"text": "two"})
+await call_tool("s__type", {"text": "three"})
+"""
+    outcome = second.approve(first.call("run_code", {"code": code}, context=U1).id)
+    assert outcome.status == "ok"
+    assert re.findall("one|two|three", outcome.text) == ["one", "two", "three"]

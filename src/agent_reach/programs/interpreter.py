@@ -15,6 +15,7 @@ numbers come from the seed.
 """
 
 import ast
+import builtins
 import json
 import sys
 from contextlib import suppress
@@ -52,7 +53,9 @@ class _Stop(Exception):
 
 class _Interpreter:
     def __init__(self, code: str, variables: dict[str, Any], seed: str, now: float, limits: dict[str, int]) -> None:
-        self._code = _with_own_gather(code)
+        nodes = _nodes_of(code)
+        self._prelude = _PRELUDE + _globals_for_builtins(nodes)
+        self._code = _with_own_gather(code, nodes)
         self._variables = variables
         self._seed = seed
         self._now = now
@@ -92,7 +95,7 @@ class _Interpreter:
         }
         policy: monty.OSPolicy = {"datetime": "call_host", "sleep": "call_host", "random_start": {"seed": self._seed}}
         with monty.Monty(max_processes=1) as pool, pool.checkout(limits=limits, os_policy=policy) as session:
-            session.feed_run(_PRELUDE)
+            session.feed_run(self._prelude)
             step = session.feed_start(self._code, inputs=self._variables, print_callback=self._print)
             while not isinstance(step, monty.MontyComplete):
                 if step.position.filename == _PROGRAM:
@@ -184,17 +187,28 @@ def call_tool(name: object, arguments: object = None) -> tuple[str, object]:
     return name, arguments
 
 
-def _with_own_gather(code: str) -> str:
+def _nodes_of(code: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(ast.parse(code)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Monty will say what is wrong
+        return []
+
+
+def _with_own_gather(code: str, nodes: list[ast.AST]) -> str:
     """Monty's `gather` lacks `return_exceptions`, which models often write, so those calls go to the prelude's."""
-    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):  # Monty will say what is wrong
-        lines = code.encode().splitlines(keepends=True)
-        named = [node.func for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call) and node.keywords]
-        for name in named:
-            line = lines[name.lineno - 1]
-            if line[name.col_offset : name.end_col_offset] == b"asyncio.gather":  # the line keeps its length
-                lines[name.lineno - 1] = line[: name.col_offset] + b"_gather       " + line[name.end_col_offset :]
-        return b"".join(lines).decode()
-    return code
+    lines = code.encode(errors="replace").splitlines(keepends=True)
+    for name in (node.func for node in nodes if isinstance(node, ast.Call) and node.keywords):
+        line = lines[name.lineno - 1]
+        if line[name.col_offset : name.end_col_offset] == b"asyncio.gather":  # the line keeps its length
+            lines[name.lineno - 1] = line[: name.col_offset] + b"_gather       " + line[name.end_col_offset :]
+    return b"".join(lines).decode()
+
+
+def _globals_for_builtins(nodes: list[ast.AST]) -> str:
+    """In `[id for id in ids]`, Monty takes `id` for the builtin, unless it is also a global. This code makes it one."""
+    targets = [part for node in nodes if isinstance(node, ast.comprehension) for part in ast.walk(node.target)]
+    names = {part.id for part in targets if isinstance(part, ast.Name) and hasattr(builtins, part.id)}
+    return "".join(f"try:\n    {name} = {name}\nexcept NameError:\n    pass\n" for name in sorted(names))
 
 
 def _as_json_type(value: object) -> object:
