@@ -1,10 +1,18 @@
 """The tools that Agent-Reach itself gives a model. Their definitions are short, since most requests carry one."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from agent_reach.catalog.definitions import MAX_DESCRIPTION, first_sentence, full_description, signature_line
+from agent_reach.catalog.definitions import (
+    MAX_DESCRIPTION,
+    first_sentence,
+    full_description,
+    signature_line,
+    typed_signature,
+)
 from agent_reach.catalog.outline import outline_of
+from agent_reach.catalog.returns import LONG, SHORT, USUAL, return_type
 from agent_reach.catalog.tool import Tool, wire_name
 from agent_reach.errors import ReachToolError, did_you_mean
 from agent_reach.execution.jobs import JobManager
@@ -105,6 +113,10 @@ def _details(route: Route, tool: Tool, words: Sequence[str]) -> str:
     text = full_description(tool)
     if len(text) > (len(first_sentence(text)) if is_shrunk else MAX_DESCRIPTION):
         parts.append(f"The description of {wire_name(tool.name)}:\n{text}")
+    if route.selection.shows_returns:
+        whole = return_type(tool, max(USUAL, LONG // len(search.asked_about)))
+        if whole != return_type(tool, SHORT if is_shrunk else USUAL):
+            parts.append(f"{wire_name(tool.name)} -> {whole}")
     return "\n".join(parts)
 
 
@@ -120,15 +132,19 @@ def _describe_task(task: Outcome) -> str:
 
 
 def _list_found(route: Route) -> str:
-    text = describe_search(route, "You can now call these. If none fits, tell the user what you cannot do.", _line_for)
+    returns = route.selection.shows_returns
+    heading = "You can now call these. If none fits, tell the user what you cannot do."
+    text = describe_search(route, heading, partial(_line_for, returns=returns))
     listed = route.selection.choice.search.listed
     if not listed:
         return text
-    return "\n".join([text, "The rest of the group, which call_tool can run:", *map(entry_of, listed)])
+    entries = (entry_of(tool, returns=returns) for tool in listed)
+    return "\n".join([text, "The rest of the group, which call_tool can run:", *entries])
 
 
-def _line_for(tool: Tool) -> str:
-    return f"- {signature_line(tool).replace(tool.name, wire_name(tool.name), 1)} {first_sentence(tool.description)}"
+def _line_for(tool: Tool, *, returns: bool) -> str:
+    signature = typed_signature(tool, SHORT) if returns else signature_line(tool)
+    return f"- {signature.replace(tool.name, wire_name(tool.name), 1)} {first_sentence(tool.description)}"
 
 
 def _names(tools: list[Tool]) -> str:

@@ -60,7 +60,7 @@ class Engine:
             require_monty()
         self.config = config
         self.count_tokens = config.token_counter or count_tokens
-        self.catalog = catalog = Catalog(shared_tools, config.overrides)
+        self.catalog = catalog = Catalog(shared_tools, config.overrides, code_mode=config.code_mode)
         self.state = state = State(config)
         self.loop = BackgroundLoop()
         self.middleware = MiddlewareChain()

@@ -1,6 +1,7 @@
 import json
 import logging
 import socket
+import sys
 
 from typer.testing import CliRunner
 
@@ -37,3 +38,14 @@ def test_healthy_servers_exit_with_zero(caplog):
     caplog.set_level(logging.INFO, "agent_reach.sources")
     result = CliRunner().invoke(cli_of(doctor), ["-t", config(s=Scripted())])
     assert (result.exit_code, result.stdout) == (0, "s: up, with 1 tool.\n")
+
+
+def test_code_mode_without_its_extra_is_reported_beside_the_servers(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "agent_reach.sources")
+    monkeypatch.setenv("REACH_CODE_MODE", "true")
+    monkeypatch.setitem(sys.modules, "pydantic_monty", None)
+    result = CliRunner().invoke(cli_of(doctor), ["-t", config(s=Scripted())])
+    assert result.exit_code == 1
+    assert "code_mode: invalid. It needs the package pydantic_monty." in result.stdout
+    assert "pip install '.[code]'" in result.stdout
+    assert "s: up" in result.stdout

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
+from agent_reach.catalog.returns import SHORT, USUAL, returns_note
 from agent_reach.catalog.schema import Schema, alternatives, rewrite, subschemas, types_of
 from agent_reach.catalog.tool import Tool, wire_key, wire_name
 from agent_reach.text import compact_json, shorten
@@ -27,14 +28,21 @@ def full_description(tool: Tool) -> str:
     return "\n".join(filter(None, parts))
 
 
-def full_definition(tool: Tool) -> Definition:
-    """Return a tool's definition with its full description and its whole schema, in OpenAI's format."""
-    return _definition(tool, full_description(tool), tool.parameters)
+def full_definition(tool: Tool, *, returns: bool = False) -> Definition:
+    """Return a tool's definition with its full description and its whole schema, in OpenAI's format.
+
+    With `returns`, which is for code mode, the description also has the type of the tool's value.
+    """
+    text = full_description(tool)
+    if returns and (note := returns_note(tool)):
+        # A long description may lose its end, to the budget or to a provider's limit.
+        text = f"{note}\n{text}" if len(text) + len(note) >= MAX_DESCRIPTION else f"{text}\n{note}".lstrip()
+    return _definition(tool, text, tool.parameters)
 
 
-def abridged_definition(tool: Tool) -> Definition:
+def abridged_definition(tool: Tool, *, returns: bool = False) -> Definition:
     """Return the full definition, but with only the start of a description that is longer than `MAX_DESCRIPTION`."""
-    return with_short_description(full_definition(tool))
+    return with_short_description(full_definition(tool, returns=returns))
 
 
 def with_short_description(definition: Definition) -> Definition:
@@ -53,7 +61,7 @@ def loses_much_in_brief(tool: Tool) -> bool:
     return len(full_description(tool)) > _WORTH_ASKING_FOR or any(part.get("properties") for part in nested)
 
 
-def brief_definition(tool: Tool, *, required_only: bool = False) -> Definition:
+def brief_definition(tool: Tool, *, required_only: bool = False, returns: bool = False) -> Definition:
     """Return a definition with only the first sentence and the type of each parameter.
 
     Calls are still checked against the whole schema.
@@ -66,7 +74,8 @@ def brief_definition(tool: Tool, *, required_only: bool = False) -> Definition:
     }
     parameters = {"type": "object", "properties": properties} | ({"required": required} if required else {})
     note = _SHORTENED.format(name=wire_name(tool.name)) if loses_much_in_brief(tool) else ""
-    return _definition(tool, f"{first_sentence(tool.description)} {note}".strip(), parameters)
+    parts = [first_sentence(tool.description), returns_note(tool, SHORT) if returns else "", note]
+    return _definition(tool, " ".join(filter(None, parts)), parameters)
 
 
 def signature_line(tool: Tool) -> str:
@@ -77,6 +86,14 @@ def signature_line(tool: Tool) -> str:
         for name, schema in _properties(tool).items()
     ]
     return f"{tool.name}({shorten(', '.join(parts), 600)})"
+
+
+def typed_signature(tool: Tool, limit: int = USUAL) -> str:
+    """Return a tool's signature with the type of its value, such as `get_order(id: string) -> {total: number}`.
+
+    That type takes at most `limit` characters, and is left out if it is not known.
+    """
+    return f"{signature_line(tool)} {returns_note(tool, limit)}".rstrip()
 
 
 def describe_type(schema: Any, root: Schema) -> str:

@@ -27,7 +27,8 @@ class Handler:
     """A tool's code: a function, or a `module:function` reference that is looked for in `folder` first.
 
     `signature` is given if the tool's schema was derived from the function. Otherwise `load` reads it. From then
-    on, `providers` is set if the function has dependencies.
+    on, `providers` is set if the function has dependencies. `value_schema` is set if the JSON that a program gets
+    may differ from `output_schema`, and returns the schema of that JSON.
     """
 
     # `RemoteHandler` sets and explains these.
@@ -36,6 +37,8 @@ class Handler:
     place = ""
     path = ""
     listed: Mapping[str, Any] | None = None
+
+    runs_in_programs = True
 
     def __init__(
         self,
@@ -49,6 +52,7 @@ class Handler:
             raise DefinitionError(f"A handler is a function or 'module:function', not {code!r}.")
         self.code = code
         self.output_schema = output_schema
+        self.value_schema: Callable[[], Schema | None] | None = None
         self.schema_is_derived = signature is not None
         self.registered_at: tuple[str, int] | None = None  # the module and line, if `register` ran at its top level
         self._folder = folder

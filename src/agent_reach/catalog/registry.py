@@ -12,15 +12,21 @@ from agent_reach.errors import ConfigError, DefinitionError, did_you_mean
 from agent_reach.lru import LRUCache
 
 BUILT_IN_NAMES = frozenset({"find_tools", "call_tool", "get_task", "read_result"})
+RUN_CODE_NAME = "run_code"  # it is built in only in code mode, and otherwise free for any tool
 
 _MAX_EXPECTED = 4096
+_RUN_CODE_IS_TAKEN = (
+    "'run_code' is the name of a built-in tool while code_mode is on. Give your tool another name, or turn code_mode "
+    "off. If it is an operation of an API, load the API with a name, which then prefixes its tools."
+)
 
 
 class Registry:
     """A thread-safe set of tools, each with the origin that supplied it. `revision` changes whenever they do."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, code_mode: bool = False) -> None:
         self.revision = 0
+        self._code_mode = code_mode
         self._entries: dict[str, tuple[Tool, object]] = {}
         self._by_code: dict[int, Tool] = {}
         self._lock = forks.Lock()
@@ -61,8 +67,9 @@ class Registry:
         """Return the tool that `function` was last added as."""
         return self._by_code.get(id(function))
 
-    @staticmethod
-    def _check_name_is_free(tool: Tool, origin: object, entries: Mapping[str, tuple[Tool, object]]) -> None:
+    def _check_name_is_free(self, tool: Tool, origin: object, entries: Mapping[str, tuple[Tool, object]]) -> None:
+        if self._code_mode and tool.name == RUN_CODE_NAME:
+            raise DefinitionError(_RUN_CODE_IS_TAKEN)
         if tool.name in BUILT_IN_NAMES:
             raise DefinitionError(f"{tool.name!r} is the name of a built-in tool. Give yours another with name=.")
         if tool.key in entries and entries[tool.key][1] != origin:
@@ -97,9 +104,16 @@ class Snapshot:
 class Catalog(Mapping[str, Tool]):
     """The tools of one `Reach` by name, with overrides applied. Its own tools hide shared ones of the same key."""
 
-    def __init__(self, shared: Registry | None, patterns: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    def __init__(
+        self,
+        shared: Registry | None,
+        patterns: Mapping[str, Mapping[str, Any]] | None = None,
+        *,
+        code_mode: bool = False,
+    ) -> None:
+        self.built_in_names = BUILT_IN_NAMES | {RUN_CODE_NAME} if code_mode else BUILT_IN_NAMES
         self.override_rules = OverrideRules(patterns or {})
-        self.own = Registry()
+        self.own = Registry(code_mode=code_mode)
         self._shared = shared or Registry()
         self._overrides: dict[str, dict[str, Any]] = {}
         self._expected = LRUCache[str, bool](_MAX_EXPECTED)
@@ -107,6 +121,7 @@ class Catalog(Mapping[str, Tool]):
         self._override_count = 0
         self._lock = forks.Lock()
         self._cached: tuple[object, Snapshot] = None, Snapshot(())
+        self._shared_tools()
 
     def __getitem__(self, name: str) -> Tool:
         if versions := self.snapshot().versions(name):
@@ -167,8 +182,15 @@ class Catalog(Mapping[str, Tool]):
     def _newest(self) -> dict[str, Tool]:
         return {name: family[0] for name, family in self.snapshot().families.items()}
 
+    def _shared_tools(self) -> list[Tool]:
+        """`register` cannot refuse the name `run_code`, since another `Reach` may have code mode off."""
+        tools = self._shared.tools()
+        if any(tool.name in self.built_in_names for tool in tools):
+            raise DefinitionError(_RUN_CODE_IS_TAKEN)
+        return tools
+
     def _take_snapshot(self) -> Snapshot:
-        tools = {tool.key: tool for tool in [*self._shared.tools(), *self.own.tools()]}.values()
+        tools = {tool.key: tool for tool in [*self._shared_tools(), *self.own.tools()]}.values()
         overridden = {}
         for tool in tools:
             explicit = self._overrides.get(tool.name, {}) | self._overrides.get(tool.key, {})

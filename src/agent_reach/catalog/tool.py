@@ -177,7 +177,7 @@ class Tool:
 
     @cached_property
     def output_schema(self) -> Schema | None:
-        """A JSON Schema of the result, which routing uses. The model does not see it, and results are not checked.
+        """A JSON Schema of the result, for routing and for the types in code mode. Results are not checked.
 
         If none is declared, it comes from the return annotation, the MCP server or the OpenAPI document.
         """

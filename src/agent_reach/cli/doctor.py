@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +13,7 @@ import typer
 
 from agent_reach.cli.options import AsJson, ConfigFile, StateFile, ToolFiles, build_config, tool_sources
 from agent_reach.cli.output import echo, pluralize, print_json
-from agent_reach.errors import DefinitionError
+from agent_reach.errors import ConfigError, DefinitionError, needing_extra
 from agent_reach.mcp_servers import POLL_INTERVAL, McpServerManager
 from agent_reach.reach import Reach
 from agent_reach.sources.files import prefix_errors, read_server_document
@@ -52,9 +53,11 @@ def doctor(
     locations = tool_sources(tools)
     if not (log := logging.getLogger("agent_reach.sources")).isEnabledFor(logging.INFO):
         log.setLevel(logging.ERROR)  # the report says the same
-    with Reach(build_config(locations, state=state), []) as reach:
+    config = build_config(locations, state=state)
+    found = _check_code_mode() if config.code_mode else []
+    with Reach(config.model_copy(update={"code_mode": False}), []) as reach:  # the servers do not depend on it
         servers = reach.engine.servers
-        found = _start(servers, [each for each in locations if isinstance(each, Path)])
+        found += _start(servers, [each for each in locations if isinstance(each, Path)])
         deadline = time.monotonic() + timeout
         while any(each.state == "starting" for each in servers.health()) and time.monotonic() < deadline:
             time.sleep(POLL_INTERVAL)
@@ -65,6 +68,16 @@ def doctor(
         _print_report(found)
     if any(server.state != "up" or server.held for server in found):
         raise typer.Exit(1)
+
+
+def _check_code_mode() -> list[ServerHealth]:
+    """Return a finding if the sandbox is not installed."""
+    try:
+        with needing_extra("code", "It"):
+            import_module("pydantic_monty")
+    except ConfigError as error:
+        return [ServerHealth("code_mode", "invalid", str(error))]
+    return []
 
 
 def _start(servers: McpServerManager, files: Iterable[Path]) -> list[ServerHealth]:

@@ -71,6 +71,7 @@ class Guard:
         self._rules: list[Rule] = [self.loops.check, require_context_data, self._policies.check]
         self._validator = ArgumentValidator(config)
         self._budget = config.context_budget_tokens
+        self._code_mode = config.code_mode
         self._catalog = catalog
         self._built_ins = built_ins
         self._state = state
@@ -172,7 +173,7 @@ class Guard:
         turn = self._state.turns.current(caller.conversation_key) if caller.conversation else TurnState()
         if tool.name in self._built_ins or wire_name(tool.name) in turn.defined | turn.still_defined:
             return ""
-        definition = compact_json(full_definition(tool)["function"])
+        definition = compact_json(full_definition(tool, returns=self._code_mode)["function"])
         if count_tokens(definition) <= self._budget:
             turn.defined.add(wire_name(tool.name))
             return f"\nIts definition: {definition}"

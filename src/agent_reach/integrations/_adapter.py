@@ -8,7 +8,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from agent_reach.catalog.definitions import full_definition, name_of
 from agent_reach.catalog.json import as_text, unwrap_call_tool
-from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.tool import wire_name
 from agent_reach.engine import Engine
 from agent_reach.guard.external_approvals import ApprovalToken, DryRun, ExternalApproval, approval_token
@@ -71,7 +70,8 @@ class AdapterStep:
             definitions = {name_of(each): each for each in engine.route_cache.current(self.request).schemas()}
             for name in also:
                 with suppress(CallRejected):
-                    definition = full_definition(engine.guard.lookup_tool(name, self.request.caller.context))
+                    tool = engine.guard.lookup_tool(name, self.request.caller.context)
+                    definition = full_definition(tool, returns=engine.config.code_mode)
                     definitions.setdefault(name_of(definition), definition)
         names = {name: name for name in definitions if self.owns(name)}
         names |= {wire_name(tool.name): tool.name for tool in self.framework_tools}
@@ -82,12 +82,12 @@ class AdapterStep:
     def names(self) -> Iterator[str]:
         """Yield every name that a model might call a tool by, whether or not the caller may use the tool."""
         yield from (tool.name for tool in self.framework_tools)
-        yield from map(wire_name, filter(self.owns, [*self.engine.catalog, *BUILT_IN_NAMES]))
+        yield from map(wire_name, filter(self.owns, [*self.engine.catalog, *self.engine.catalog.built_in_names]))
 
     def owns(self, name: str) -> bool:
         """Whether this is one of the `Reach`'s own tools, or a built-in one."""
         tool = self.engine.catalog.get(name)
-        return name in BUILT_IN_NAMES if tool is None else not is_framework_tool(tool)
+        return name in self.engine.catalog.built_in_names if tool is None else not is_framework_tool(tool)
 
     def start_new_turn(self) -> None:
         """Start a new turn, even if the request reads like an earlier one. For messages that have no ids."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.definitions import describe_type, first_sentence, object_root
+from agent_reach.catalog.returns import SHORT, returns_note
 from agent_reach.catalog.risk import nouns_of
 from agent_reach.catalog.schema import Schema, alternatives
 from agent_reach.catalog.tool import Tool, wire_key, wire_name
@@ -41,21 +42,28 @@ def directories_of(tools: Sequence[Tool], groups: dict[str, list[Tool]], most_to
     yield Directory("All tools, by group: " + ", ".join(f"{name} ({len(own)})" for name, own in groups.items()))
 
 
-def typed_directories_of(tools: Sequence[Tool], most_tokens: int) -> Iterator[Directory]:
-    """Two richer forms, whose signatures have types, for where there is more room than in a routed request."""
-    if len(tools) <= most_tokens // _TOKENS_FOR_A_SIGNATURE:
-        yield Directory("\n".join([_CALLABLE, *map(typed_entry_of, tools)]), has_signatures=True, has_summaries=True)
-        yield Directory("\n".join([_CALLABLE, *map(_typed_signature_of, tools)]), has_signatures=True)
+def typed_directories_of(tools: Sequence[Tool], most_tokens: int, *, returns: bool = False) -> Iterator[Directory]:
+    """Richer forms, whose signatures have types, for where there is more room than in a routed request.
+
+    With `returns`, the forms that also have the types of the tools' values come first.
+    """
+    if len(tools) > most_tokens // _TOKENS_FOR_A_SIGNATURE:
+        return
+    for with_returns in [True, False] if returns else [False]:
+        entries = (typed_entry_of(tool, returns=with_returns) for tool in tools)
+        yield Directory("\n".join([_CALLABLE, *entries]), has_signatures=True, has_summaries=True)
+        signatures = (_entry(tool, _typed_signature_of(tool), returns=with_returns) for tool in tools)
+        yield Directory("\n".join([_CALLABLE, *signatures]), has_signatures=True)
 
 
-def typed_entry_of(tool: Tool) -> str:
+def typed_entry_of(tool: Tool, *, returns: bool = False) -> str:
     """Such as `edit(path,edits:{old,new}[],dry?:boolean) Edit a file`. A parameter with no type is text."""
-    return f"{_typed_signature_of(tool)} {_summary_of(tool)}".rstrip()
+    return _entry(tool, _typed_signature_of(tool), _summary_of(tool), returns=returns)
 
 
-def entry_of(tool: Tool) -> str:
+def entry_of(tool: Tool, *, returns: bool = False) -> str:
     """A tool's signature, and the first few words of its description."""
-    return f"{signature_of(tool)} {_summary_of(tool)}".rstrip()
+    return _entry(tool, signature_of(tool), _summary_of(tool), returns=returns)
 
 
 def signature_of(tool: Tool) -> str:
@@ -92,6 +100,10 @@ def members_of(group: str, tools: Sequence[Tool], groups: dict[str, list[Tool]])
     by_name = {name.casefold(): own for name, own in groups.items()}
     in_namespace = [tool for tool in tools if _namespace_of(tool).casefold() == wanted]
     return in_namespace or by_name.get(wanted) or by_name.get(_singular(wanted)) or []
+
+
+def _entry(tool: Tool, signature: str, summary: str = "", *, returns: bool) -> str:
+    return " ".join(filter(None, [signature, returns_note(tool, SHORT) if returns else "", summary]))
 
 
 def _typed_signature_of(tool: Tool) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 
-from agent_reach.catalog.registry import BUILT_IN_NAMES, Catalog
+from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.tool import Tool, wire_name
 from agent_reach.config import ReachConfig
 from agent_reach.errors import DefinitionError, StateError, did_you_mean
@@ -53,7 +53,8 @@ class Learner:
         if tool.asynchronous:  # its own event comes after the reply, and perhaps in another process
             self._state.events.remember_secrets(conversation_key, call.arguments)
         turn = self._state.turns.current(conversation_key)
-        if (listing := turn.listing) is None or tool.name in BUILT_IN_NAMES or tool.name in listing.counted:
+        is_built_in = tool.name in self._catalog.built_in_names
+        if (listing := turn.listing) is None or is_built_in or tool.name in listing.counted:
             return
         listing.counted.add(tool.name)
         if not conversation_key.conversation:  # nothing says that a further call is for the same request

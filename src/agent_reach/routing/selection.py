@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from agent_reach.catalog.definitions import (
     loses_much_in_brief,
     name_of,
 )
+from agent_reach.catalog.registry import RUN_CODE_NAME
 from agent_reach.catalog.tool import Tool, wire_name
 from agent_reach.config import ReachConfig
 from agent_reach.lru import LRUCache
@@ -115,10 +116,14 @@ def on_topic(ranking: Ranking) -> list[Tool]:
 
 
 class Packer:
-    """Fits tools into a budget: as many as can be shown at all, and then as many as can be shown in full."""
+    """Fits tools into a budget: as many as can be shown at all, and then as many as can be shown in full.
 
-    def __init__(self, count: TokenCounter) -> None:
+    With `returns`, each definition has the type of the tool's value.
+    """
+
+    def __init__(self, count: TokenCounter, *, returns: bool) -> None:
         self._count = count
+        self._returns = returns
         self._full: WeakKeyDictionary[Tool, Form] = WeakKeyDictionary()
         self._forms: WeakKeyDictionary[Tool, list[Form]] = WeakKeyDictionary()
 
@@ -129,15 +134,15 @@ class Packer:
     def full(self, tool: Tool) -> Form:
         """Return the tool's full form, which is the first of `forms`. Most routes need no other."""
         if (form := self._full.get(tool)) is None:
-            form = self._full[tool] = self.form_of(full_definition(tool))
+            form = self._full[tool] = self.form_of(full_definition(tool, returns=self._returns))
         return form
 
     def forms(self, tool: Tool) -> list[Form]:
         """Return the tool's four forms: in full, abridged, in one line, and without its optional parameters."""
         if (forms := self._forms.get(tool)) is None:
             forms = [self.full(tool)]
-            shorter = [abridged_definition(tool), brief_definition(tool), brief_definition(tool, required_only=True)]
-            for form in map(self.form_of, shorter):
+            shorter = [abridged_definition, brief_definition, partial(brief_definition, required_only=True)]
+            for form in (self.form_of(write(tool, returns=self._returns)) for write in shorter):
                 forms.append(form if form.tokens < forms[-1].tokens else forms[-1])
             self._forms[tool] = forms
         return forms
@@ -145,13 +150,17 @@ class Packer:
     def pack(
         self, core: Sequence[Tool], built_ins: Mapping[Tool, list[Form]], routed: Sequence[Tool], budget: Budget
     ) -> dict[Tool, Form]:
-        """Return the form of each tool that fits. `routed` is best first. Core tools are shown whatever they cost."""
+        """Return the form of each tool that fits. `routed` is best first.
+
+        Core tools are shown whatever they cost. So is `run_code`, whose description is of use only in full.
+        """
         if len(core) + len(built_ins) + len(routed) <= MAX_TOOLS:
             packed = {tool: self.full(tool) for tool in [*core, *routed]}
             packed |= {tool: forms[0] for tool, forms in built_ins.items()}
             if sum(form.tokens for form in packed.values()) <= budget.allowance:
                 return packed
         packed = {tool: self.forms(tool)[-1] for tool in core}
+        packed |= {tool: forms[0] for tool, forms in built_ins.items() if tool.name == RUN_CODE_NAME}
         others = iter(routed)
         best = [tool for tool in [next(others, None)] if tool is not None]
         for tool in best:
@@ -213,7 +222,11 @@ class Definitions:
 
     def everything(self) -> list[Form]:
         """Every tool in full, with the built-in tools that can be of use beside them."""
-        is_of_use = {"read_result": bool(len(self.visible)), "get_task": self.visible.catalog.has_jobs}
+        is_of_use = {
+            RUN_CODE_NAME: _offers_run_code(self._config, self.visible),
+            "read_result": bool(len(self.visible)),
+            "get_task": self.visible.catalog.has_jobs,
+        }
         helpers = [self.built_ins[name] for name in is_of_use if is_of_use[name]]
         return [self._packer.full(tool) for tool in [*self.visible, *helpers]]
 
@@ -282,6 +295,11 @@ class Selection:
         return self.selector.definitions(self.choice.visible).tokens_of_all
 
     @property
+    def shows_returns(self) -> bool:
+        """Whether the model is told the types of the tools' values, as it is in code mode."""
+        return self.selector.shows_returns
+
+    @property
     def wanted(self) -> list[Tool]:
         """The routed tools and their prerequisites."""
         return [*self.choice.routed, *self.choice.prerequisites]
@@ -316,7 +334,8 @@ class Selector:
     def __init__(self, config: ReachConfig, built_ins: Mapping[str, Tool], count: TokenCounter) -> None:
         self._config = config
         self._built_ins = built_ins
-        self._packer = Packer(count)
+        self.shows_returns = config.code_mode
+        self._packer = Packer(count, returns=self.shows_returns)
         self._definitions = LRUCache[object, Definitions](_CALLERS_KEPT)
 
     def definitions(self, visible: VisibleTools) -> Definitions:
@@ -329,7 +348,11 @@ class Selector:
     def route(self, choice: Choice) -> Route:
         """Pack what is wanted. `find_tools` is added unless every permitted tool is shown well enough to be called."""
         core, wanted = choice.visible.core, _in_order_of_merit(choice)
-        built_ins = {(tool := self._built_ins[name]): self._packer.forms(tool) for name in sorted(choice.helpers)}
+        helpers = [
+            *([RUN_CODE_NAME] if _offers_run_code(self._config, choice.visible) else []),
+            *sorted(choice.helpers),
+        ]
+        built_ins = {(tool := self._built_ins[name]): self._packer.forms(tool) for name in helpers}
         shows_all = len(core) + len(wanted) == len(choice.visible)
         packed = self._packer.pack(core, built_ins, wanted, choice.budget) if shows_all else {}
         if len(packed.keys() - built_ins) < len(choice.visible):
@@ -373,6 +396,10 @@ class Selector:
             built_ins = {call_tool: self._packer.forms(call_tool)} | built_ins
         budget = Budget(min(ceiling, allowance + forms[0].tokens - plain[0].tokens), ceiling)
         return built_ins, self._packer.pack(core, built_ins, wanted, budget)
+
+
+def _offers_run_code(config: ReachConfig, visible: VisibleTools) -> bool:
+    return config.code_mode and len(visible) > 0
 
 
 def _in_order_of_merit(choice: Choice) -> list[Tool]:

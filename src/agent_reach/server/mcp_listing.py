@@ -7,6 +7,7 @@ from typing import Any
 from mcp import types
 
 from agent_reach.catalog.definitions import full_definition
+from agent_reach.catalog.registry import RUN_CODE_NAME
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tool import Tool
 from agent_reach.engine import Engine
@@ -52,7 +53,10 @@ class RoutedListing:
         apis = {tool.handler.source for tool in definitions.visible if tool.handler and tool.handler.source}
         sources = ", ".join(sorted(apis.union(self._engine.servers.permitted(context))))
         sources = sources and shorten(sources, fitting_length(sources, _MAX_SOURCE_TOKENS, count_tokens))
-        listed = {tool.name: _portable(tool) for tool in [*definitions.visible.core, *definitions.built_ins.values()]}
+        tools = [*definitions.visible.core, *definitions.built_ins.values()]
+        if not (sources or len(definitions.visible)):  # a server that is still starting counts as having tools
+            tools = [tool for tool in tools if tool.name != RUN_CODE_NAME]
+        listed = {tool.name: _portable(self._engine, tool) for tool in tools}
         finding = listed["find_tools"]
         finding.description = _BUILT_IN_DESCRIPTIONS["find_tools"].format(
             sources=sources and f", such as those of {sources}"
@@ -96,7 +100,8 @@ class RoutedListing:
         others = [t for t in choice.visible if t.handler and t.handler.source == source and t not in route.tools]
         if not 0 < len(others) <= _MAX_SIBLINGS:
             return ""
-        return "\n".join([f"The other tools of {source}, which call_tool can run:", *map(typed_entry_of, others)])
+        entries = (typed_entry_of(tool, returns=route.selection.shows_returns) for tool in others)
+        return "\n".join([f"The other tools of {source}, which call_tool can run:", *entries])
 
     def _best_directory(self, definitions: Definitions) -> Directory:
         config = self._engine.config
@@ -106,7 +111,7 @@ class RoutedListing:
             query = form.definition["function"]["parameters"]["properties"]["query"]
             return Directory(query.get("description", ""), form.has_signatures)
         forms = chain(
-            typed_directories_of(tools, DIRECTORY_TOKENS),
+            typed_directories_of(tools, DIRECTORY_TOKENS, returns=config.code_mode),
             directories_of(tools, definitions.groups, DIRECTORY_TOKENS),
         )
         return next((form for form in forms if self._engine.count_tokens(form.text) <= DIRECTORY_TOKENS), Directory(""))
@@ -124,11 +129,12 @@ def direct_tools(engine: Engine, context: Context) -> list[types.Tool]:
     definitions = engine.router.definitions(context)
     tools = list(definitions.visible)
     is_needed = {
+        RUN_CODE_NAME: engine.config.code_mode and bool(tools),
         "read_result": any(_is_paged(engine, tool) for tool in tools),
         "get_task": any(tool.asynchronous or may_need_approval(tool) for tool in tools),
     }
-    helpers = [_portable(definitions.built_ins[name]) for name in is_needed if is_needed[name]]
-    return [*(_as_it_is(tool, promised_schema(engine, tool)) for tool in tools), *helpers]
+    helpers = [_portable(engine, definitions.built_ins[name]) for name in is_needed if is_needed[name]]
+    return [*(_as_it_is(engine, tool) for tool in tools), *helpers]
 
 
 def promised_schema(engine: Engine, tool: Tool) -> Schema | None:
@@ -147,9 +153,9 @@ def _is_paged(engine: Engine, tool: Tool) -> bool:
     return tool.max_output_tokens is not None or "max_output_tokens" in engine.config.model_fields_set
 
 
-def _as_it_is(tool: Tool, output_schema: Schema | None) -> types.Tool:
+def _as_it_is(engine: Engine, tool: Tool) -> types.Tool:
     """Return a tool as its source defines it. A client would reject the whole list for one part that is not valid."""
-    fields = _portable(tool).model_dump(by_alias=True, exclude_none=True)
+    fields = _portable(engine, tool).model_dump(by_alias=True, exclude_none=True)
     own: dict[str, Any] = {"inputSchema": tool.parameters}
     if tool.handler and (listed := tool.handler.listed):
         meta = listed.get("_meta", {})
@@ -158,14 +164,15 @@ def _as_it_is(tool: Tool, output_schema: Schema | None) -> types.Tool:
             own["inputSchema"] = listed["inputSchema"]
         if "annotations" not in listed:
             del fields["annotations"]
-    own |= {"outputSchema": output_schema} if output_schema else {}
+    own |= {"outputSchema": output_schema} if (output_schema := promised_schema(engine, tool)) else {}
     if not is_valid_tool(fields | own):
         own = {key: value for key, value in own.items() if is_valid_tool(fields | {key: value})}
     return types.Tool.model_validate(fields | own)
 
 
-def _portable(tool: Tool) -> types.Tool:
-    function = full_definition(tool)["function"]
+def _portable(engine: Engine, tool: Tool) -> types.Tool:
+    function = full_definition(tool, returns=engine.config.code_mode)["function"]
+    runs_any_tool = tool.name in ("call_tool", RUN_CODE_NAME) and tool.name in engine.catalog.built_in_names
     hints = types.ToolAnnotations(read_only_hint=True)
     if tool.has_side_effects:
         hints = types.ToolAnnotations(destructive_hint=tool.risk == "high", idempotent_hint=tool.idempotent)
@@ -173,5 +180,5 @@ def _portable(tool: Tool) -> types.Tool:
         name=function["name"],
         description=_BUILT_IN_DESCRIPTIONS.get(tool.name, function["description"]),
         input_schema=function["parameters"],
-        annotations=None if tool.name == "call_tool" else hints,  # it can run any tool, so no hint is true of it
+        annotations=None if runs_any_tool else hints,  # no hint is true of such a tool
     )

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from agent_reach import forks
 from agent_reach.catalog.options import ToolOptions
-from agent_reach.catalog.registry import BUILT_IN_NAMES, Catalog
+from agent_reach.catalog.registry import Catalog
 from agent_reach.catalog.remote import RemoteHandler, RemoteToolError
 from agent_reach.catalog.tool import Tool
 from agent_reach.errors import DefinitionError
@@ -130,7 +130,8 @@ class FrameworkTools:
 
     def _build_tool(self, definition: FrameworkTool) -> Tool:
         name = definition.name
-        if name in BUILT_IN_NAMES or not all(map(is_framework_tool, self._catalog.snapshot().versions(name))):
+        is_taken = not all(map(is_framework_tool, self._catalog.snapshot().versions(name)))
+        if is_taken or name in self._catalog.built_in_names:
             raise DefinitionError(f"The Reach already has a tool named {name!r}. Rename one of the two.")
         options = ToolOptions(version=definition.version, available_when=partial(_is_in_scope, definition.version))
         if definition.timeout:
@@ -142,6 +143,8 @@ class FrameworkTools:
 
 class _FrameworkHandler(RemoteHandler):
     """Marks a tool as a framework's."""
+
+    runs_in_programs = False  # the framework supplies the code only when its agent calls the tool by name
 
 
 def is_framework_tool(tool: Tool) -> bool:

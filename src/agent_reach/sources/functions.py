@@ -46,7 +46,8 @@ def tool_from_function(function: Callable[..., Any], options: Mapping[str, Any])
     given = options.pop("description", None)
     description = docstring.description if given is None else given
     parameters = _parameters_schema(name, signature, docstring.parameters)
-    handler = Handler(function, signature=signature, output_schema=_output_schema(function))
+    handler = Handler(function, signature=signature, output_schema=_output_schema(function, _WithoutTitles))
+    handler.value_schema = partial(_output_schema, function, _AsEncoded)
     tool = Tool(name, description, parameters, handler, **options)
     tool.usage = docstring.usage if given is None else ""
     stated = partial(_as_written, written, signature)
@@ -67,20 +68,20 @@ def _as_written(docstring: str | None, signature: Signature) -> object:
     return [(docstring or "").split(), parameters, signature.extra and written(signature.extra)]
 
 
-def _output_schema(function: Callable[..., Any]) -> Schema | None:
+def _output_schema(function: Callable[..., Any], generator: type[GenerateJsonSchema]) -> Schema | None:
     """Return the schema of the return annotation, or None if there is none or JSON Schema cannot express it."""
     try:
         hint = TypeHints(function).resolve(annotations_of(defining_function(function))["return"])
         if get_origin(hint) in _GENERATORS:  # what a generator yields is collected into a list
             hint = GenericAlias(list, get_args(hint)[:1])
-        return dict(_serialization_schema(hint))
+        return dict(_serialization_schema(hint, generator))
     except Exception:  # the output schema is optional, so a bad annotation must not keep the tool from loading
         return None
 
 
 @lru_cache(maxsize=256)
-def _serialization_schema(hint: Any) -> Schema:
-    return TypeAdapter(hint).json_schema(mode="serialization", schema_generator=_WithoutTitles)
+def _serialization_schema(hint: Any, generator: type[GenerateJsonSchema]) -> Schema:
+    return TypeAdapter(hint).json_schema(mode="serialization", schema_generator=generator)
 
 
 def _name_of(function: Callable[..., Any]) -> str:
@@ -206,3 +207,16 @@ class _WithoutTitles(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False
+
+
+class _AsEncoded(_WithoutTitles):
+    """Describes a result as `as_json` writes it: with the fields that have defaults, and a named tuple as an object."""
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        if field["type"] == "typed-dict-field":
+            return super().field_is_required(field, total)
+        return field.get("serialization_exclude_if") is None
+
+    def named_tuple_schema(self, schema: Any) -> Schema:
+        fields = {field["name"]: self.generate_inner(field["schema"]) for field in schema["fields"]}
+        return {"type": "object", "properties": fields, "required": list(fields)}

@@ -30,7 +30,7 @@ from agent_reach.sources.openapi.digests import FirstVersionTranslator, Operatio
 from agent_reach.sources.openapi.document import METHODS, Document, Operation, field, pointer_tokens, prose
 from agent_reach.sources.openapi.fetching import fetch
 from agent_reach.sources.openapi.inputs import InputReader, IsReserved
-from agent_reach.sources.openapi.media import best_of
+from agent_reach.sources.openapi.media import best_of, is_json
 from agent_reach.sources.openapi.options import DEFAULT_MAX_RESPONSE_BYTES, ApiOptions, check_api_options
 from agent_reach.sources.openapi.paths import PathTemplate
 from agent_reach.sources.openapi.requests import RequestBuilder
@@ -131,6 +131,8 @@ class _ToolBuilder:
         handler = RemoteHandler(
             endpoint.send, source=self._source, place=place, path=operation.path, output_schema=output_schema
         )
+        if not (accept.startswith("*/*") or is_json(accept.partition(",")[0])):
+            handler.value_schema = partial(dict, type="string")  # only JSON is parsed
         tool = Tool(name, description_of(operation), schema, handler, **options_of(operation))
         tool.repairs += tuple(dict.fromkeys(self._schemas.repairs))
         first_schema = self._first_schema(operation, is_reserved) if tool.repairs else None
@@ -175,9 +177,9 @@ class _OutputSchemas:
         self._cache: dict[tuple[str, int], Schema] = {}
 
     def outline(self, node: object, depth: int = _OUTLINE_DEPTH) -> Schema:
-        """Return the names and types of a schema's fields, to a fixed depth and without references or constraints.
+        """Return the names and types of a schema's fields, to a fixed depth and without references.
 
-        A named schema keeps its name as the `title`.
+        Of the constraints, only `required` and an `enum` of strings stay. A named schema keeps its name as the `title`.
         """
         if not isinstance(node, Mapping) or depth < 0:
             return {}
@@ -196,6 +198,9 @@ class _OutputSchemas:
             outline["type"] = [kind, "null"] if isinstance(kind, str) and node.get("nullable") is True else kind
         if isinstance(fields := node.get("properties"), Mapping):
             outline["properties"] = {str(name): self.outline(child, depth - 1) for name, child in fields.items()}
+        for keyword in ("required", "enum"):
+            if isinstance(words := node.get(keyword), list) and all(isinstance(word, str) for word in words):
+                outline[keyword] = words
         if "items" in node:
             outline["items"] = self.outline(node["items"], depth - 1)
         for keyword, output_keyword in (("allOf", "allOf"), ("anyOf", "anyOf"), ("oneOf", "anyOf")):
