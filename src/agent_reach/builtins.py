@@ -111,7 +111,8 @@ def _details(route: Route, tool: Tool, words: Sequence[str]) -> str:
         return outline.show(outline.locate(words), tokens)
     parts = [outline.show(outline.locate([]), tokens)] if is_shrunk else []
     text = full_description(tool)
-    if len(text) > (len(first_sentence(text)) if is_shrunk else MAX_DESCRIPTION):
+    sent = full_description(tool, returns=route.selection.shows_returns)
+    if len(text) > len(first_sentence(text)) if is_shrunk else len(sent) > MAX_DESCRIPTION:
         parts.append(f"The description of {wire_name(tool.name)}:\n{text}")
     if route.selection.shows_returns:
         whole = return_type(tool, max(USUAL, LONG // len(search.asked_about)))

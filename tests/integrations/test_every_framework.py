@@ -328,3 +328,29 @@ def test_call_tool_does_not_get_round_approval(driver, shop, server, pay_supplie
     server.script = ["Paid."]
     agent.decide(True)
     assert paid == [5]
+
+
+def test_in_code_mode_run_code_is_offered_and_its_calls_reach_the_guard(driver, make, server):
+    def count_rooms() -> list[int]:
+        """Count the rooms of each floor."""
+        return [2, 3]
+
+    server.script = [calls("run_code", {"source": "1"}), "Sorry."]
+    driver(make(count_rooms, code_mode=True), [book_table]).ask("count_rooms and book_table")
+    sent = {tool["function"]["name"]: tool["function"]["description"] for tool in server.requests[0]["tools"]}
+    assert "call_tool(name, arguments)" in sent["run_code"]
+    assert sent["count_rooms"].endswith("-> integer[]")
+    assert sent["book_table"].endswith("(not callable in run_code)")
+    assert "Fix the call: run_code(code: string)" in server.texts("tool")[0]
+
+
+def test_a_frameworks_own_run_code_works_unless_code_mode_is_on(driver, make, server):
+    def run_code(code: str) -> str:
+        """Run code on the build server."""
+        return f"Ran {code}."
+
+    server.script = [calls("run_code", {"code": "x"}), "Done."]
+    driver(make(), [run_code]).ask("run_code")
+    assert server.texts("tool") == ["Ran x."]
+    with pytest.raises(DefinitionError, match=r"already has a tool named 'run_code'\. Rename"):
+        driver(make(code_mode=True), [run_code]).ask("run_code")

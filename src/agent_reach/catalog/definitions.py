@@ -21,23 +21,23 @@ _UNIONS = ("anyOf", "oneOf", "allOf", "$ref")
 _NOT_AT_THE_ROOT = (*_UNIONS, "enum", "const", "not")
 
 
-def full_description(tool: Tool) -> str:
-    """Return all that a tool's author tells the model: its description, what it returns, advice and examples."""
+def full_description(tool: Tool, *, returns: bool = False) -> str:
+    """Return all that a tool's author tells the model: its description, what it returns, advice and examples.
+
+    With `returns`, which is for code mode, the text also has the type of the tool's value.
+    """
     notes = {"Use when": tool.when_to_use, "Example input": tool.input_format, "Example output": tool.output_format}
     parts = [tool.description, tool.usage, *(f"{title}: {text}" for title, text in notes.items() if text)]
-    return "\n".join(filter(None, parts))
+    text = "\n".join(filter(None, parts))
+    if not (returns and (note := returns_note(tool))):
+        return text
+    # A long description may lose its end, to the budget or to a provider's limit.
+    return f"{note}\n{text}" if len(text) + len(note) >= MAX_DESCRIPTION else f"{text}\n{note}".lstrip()
 
 
 def full_definition(tool: Tool, *, returns: bool = False) -> Definition:
-    """Return a tool's definition with its full description and its whole schema, in OpenAI's format.
-
-    With `returns`, which is for code mode, the description also has the type of the tool's value.
-    """
-    text = full_description(tool)
-    if returns and (note := returns_note(tool)):
-        # A long description may lose its end, to the budget or to a provider's limit.
-        text = f"{note}\n{text}" if len(text) + len(note) >= MAX_DESCRIPTION else f"{text}\n{note}".lstrip()
-    return _definition(tool, text, tool.parameters)
+    """Return a tool's definition with its full description and its whole schema, in OpenAI's format."""
+    return _definition(tool, full_description(tool, returns=returns), tool.parameters)
 
 
 def abridged_definition(tool: Tool, *, returns: bool = False) -> Definition:

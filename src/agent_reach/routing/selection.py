@@ -348,10 +348,8 @@ class Selector:
     def route(self, choice: Choice) -> Route:
         """Pack what is wanted. `find_tools` is added unless every permitted tool is shown well enough to be called."""
         core, wanted = choice.visible.core, _in_order_of_merit(choice)
-        helpers = [
-            *([RUN_CODE_NAME] if _offers_run_code(self._config, choice.visible) else []),
-            *sorted(choice.helpers),
-        ]
+        helpers = [RUN_CODE_NAME] if _offers_run_code(self._config, choice.visible) else []
+        helpers += sorted(choice.helpers)
         built_ins = {(tool := self._built_ins[name]): self._packer.forms(tool) for name in helpers}
         shows_all = len(core) + len(wanted) == len(choice.visible)
         packed = self._packer.pack(core, built_ins, wanted, choice.budget) if shows_all else {}

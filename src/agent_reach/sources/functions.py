@@ -218,5 +218,12 @@ class _AsEncoded(_WithoutTitles):
         return field.get("serialization_exclude_if") is None
 
     def named_tuple_schema(self, schema: Any) -> Schema:
-        fields = {field["name"]: self.generate_inner(field["schema"]) for field in schema["fields"]}
-        return {"type": "object", "properties": fields, "required": list(fields)}
+        return self._object_of(schema["fields"])
+
+    def call_schema(self, schema: Any) -> Schema:
+        """Older versions of pydantic treat a named tuple as a call."""
+        return self._object_of(schema["arguments_schema"]["arguments_schema"])
+
+    def _object_of(self, fields: list[Any]) -> Schema:
+        properties = {field["name"]: self.generate_inner(field["schema"]) for field in fields}
+        return {"type": "object", "properties": properties, "required": list(properties)}

@@ -8,8 +8,9 @@ from email.utils import formatdate
 
 import pytest
 
+from agent_reach.catalog.returns import return_type
 from tests.images import picture, url_of
-from tests.sources.openapi.writing import one, parameter
+from tests.sources.openapi.writing import TEXT, fields, one, parameter, ref
 
 
 @pytest.mark.parametrize(
@@ -125,3 +126,14 @@ def test_a_long_list_is_paged_by_its_items(load, api):
     outcome = load(one()).call("op")
     assert len(outcome.value) == 5000
     assert "of 5000" in outcome.text
+
+
+@pytest.mark.parametrize(
+    ("media_type", "expected"),
+    [("application/json", '{id: string, state?: "on" | "off"}[]'), ("application/xml", "string")],
+)
+def test_code_mode_shows_the_type_of_the_parsed_response(load, media_type, expected):
+    thing = fields("id", id=TEXT, state={"type": "string", "enum": ["on", "off"]})
+    content = {media_type: {"schema": {"type": "array", "items": ref("Thing")}}}
+    reach = load(one(responses={"200": {"content": content}}), components={"schemas": {"Thing": thing}})
+    assert return_type(reach.tools["op"]) == expected
