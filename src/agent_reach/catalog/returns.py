@@ -28,7 +28,7 @@ def return_type(tool: Tool, limit: int = USUAL) -> str:
     known = _written.setdefault(tool, {})
     if limit not in known:
         try:
-            text = _Writer(_value_schema(tool)).write(limit)
+            text = _TypeWriter(_value_schema(tool)).write(limit)
         except (TypeError, AttributeError):  # nothing has checked that the schema is valid
             text = ""
         known[limit] = "" if text == "any" or len(text) > limit else text
@@ -59,7 +59,7 @@ class _Object:
 _Parts = list[str | _Object]
 
 
-class _Writer:
+class _TypeWriter:
     """Writes one schema. An object that occurs twice is given a name, as in `Node{children: Node[]}`."""
 
     def __init__(self, root: Schema) -> None:

@@ -141,8 +141,9 @@ class Packer:
         """Return the tool's four forms: in full, abridged, in one line, and without its optional parameters."""
         if (forms := self._forms.get(tool)) is None:
             forms = [self.full(tool)]
-            shorter = [abridged_definition, brief_definition, partial(brief_definition, required_only=True)]
-            for form in (self.form_of(write(tool, returns=self._returns)) for write in shorter):
+            brief = partial(brief_definition, tool, returns=self._returns)
+            shorter = [abridged_definition(tool, returns=self._returns), brief(), brief(required_only=True)]
+            for form in map(self.form_of, shorter):
                 forms.append(form if form.tokens < forms[-1].tokens else forms[-1])
             self._forms[tool] = forms
         return forms

@@ -68,7 +68,7 @@ def _as_written(docstring: str | None, signature: Signature) -> object:
     return [(docstring or "").split(), parameters, signature.extra and written(signature.extra)]
 
 
-def _output_schema(function: Callable[..., Any], generator: type[GenerateJsonSchema]) -> Schema | None:
+def _output_schema(function: Callable[..., Any], generator: type) -> Schema | None:
     """Return the schema of the return annotation, or None if there is none or JSON Schema cannot express it."""
     try:
         hint = TypeHints(function).resolve(annotations_of(defining_function(function))["return"])
