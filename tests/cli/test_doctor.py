@@ -46,6 +46,6 @@ def test_code_mode_without_its_extra_is_reported_beside_the_servers(monkeypatch,
     monkeypatch.setitem(sys.modules, "pydantic_monty", None)
     result = CliRunner().invoke(cli_of(doctor), ["-t", config(s=Scripted())])
     assert result.exit_code == 1
-    assert "code_mode: invalid. It needs the package pydantic_monty." in result.stdout
+    assert "code_mode: invalid." in result.stdout
     assert "pip install '.[code]'" in result.stdout
     assert "s: up" in result.stdout

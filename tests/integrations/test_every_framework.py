@@ -330,18 +330,29 @@ def test_call_tool_does_not_get_round_approval(driver, shop, server, pay_supplie
     assert paid == [5]
 
 
-def test_in_code_mode_run_code_is_offered_and_its_calls_reach_the_guard(driver, make, server):
+def test_in_code_mode_run_code_is_offered_with_the_types_that_a_program_gets(driver, make, server):
     def count_rooms() -> list[int]:
         """Count the rooms of each floor."""
         return [2, 3]
 
-    server.script = [calls("run_code", {"source": "1"}), "Sorry."]
+    server.script = [calls("run_code", {"code": "sum(await call_tool('count_rooms', {}))"}), "Five."]
     driver(make(count_rooms, code_mode=True), [book_table]).ask("count_rooms and book_table")
     sent = {tool["function"]["name"]: tool["function"]["description"] for tool in server.requests[0]["tools"]}
     assert "call_tool(name, arguments)" in sent["run_code"]
     assert sent["count_rooms"].endswith("-> integer[]")
     assert sent["book_table"].endswith("(not callable in run_code)")
-    assert "Fix the call: run_code(code: string)" in server.texts("tool")[0]
+    assert server.texts("tool") == ["5"]
+
+
+def test_a_paused_program_waits_in_the_ledger(driver, make, server, pay_supplier, paid):
+    reach = make(code_mode=True)
+    reach.add(pay_supplier, risk="high")
+    server.script = [calls("run_code", {"code": "await call_tool('pay_supplier', {'amount': 5})"}), "It waits."]
+    driver(reach).ask(PAY)
+    assert not paid
+    (waiting,) = reach.pending()
+    assert reach.approve(waiting.id).text == "Paid 5."
+    assert paid == [5]
 
 
 def test_a_frameworks_own_run_code_works_unless_code_mode_is_on(driver, make, server):

@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
-from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,8 +12,9 @@ import typer
 
 from agent_reach.cli.options import AsJson, ConfigFile, StateFile, ToolFiles, build_config, tool_sources
 from agent_reach.cli.output import echo, pluralize, print_json
-from agent_reach.errors import ConfigError, DefinitionError, needing_extra
+from agent_reach.errors import ConfigError, DefinitionError
 from agent_reach.mcp_servers import POLL_INTERVAL, McpServerManager
+from agent_reach.programs.sandbox import require_monty
 from agent_reach.reach import Reach
 from agent_reach.sources.files import prefix_errors, read_server_document
 from agent_reach.sources.mcp.config import parse_servers
@@ -73,8 +73,7 @@ def doctor(
 def _check_code_mode() -> list[ServerHealth]:
     """Return a finding if the sandbox is not installed."""
     try:
-        with needing_extra("code", "It"):
-            import_module("pydantic_monty")
+        require_monty()
     except ConfigError as error:
         return [ServerHealth("code_mode", "invalid", str(error))]
     return []

@@ -1,5 +1,6 @@
 """The definition of `run_code`. Its calls go to `Programs`, and never to the executor."""
 
+from agent_reach.catalog.registry import RUN_CODE_NAME
 from agent_reach.catalog.tool import Tool
 
 _DESCRIPTION = (
@@ -17,7 +18,7 @@ def _run_code(code: str) -> None:
 
 
 RUN_CODE = Tool(
-    "run_code",
+    RUN_CODE_NAME,
     _DESCRIPTION,
     {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]},
     _run_code,
