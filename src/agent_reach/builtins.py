@@ -40,8 +40,9 @@ def built_in_tools(router: Router, shaper: ResultShaper, jobs: JobManager) -> di
         """Reached only by a call that `unwrap_call_tool` could not make sense of."""
         raise ReachToolError("Give call_tool the name of another tool, and all of that tool's arguments in arguments.")
 
-    def read_result(result_id: str, caller: Caller, page: int = 2) -> str:
-        return shaper.read(caller.conversation_key, result_id, page)
+    def read_result(result_id: str, caller: Caller, page: int = 0, search: str = "", select: str = "") -> str:
+        page = page or (1 if search or select else 2)
+        return shaper.read(caller.conversation_key, result_id, page, search=search, selection=select)
 
     def get_task(task_id: str, caller: Caller) -> Outcome:
         if (outcome := jobs.get(task_id, caller.conversation_key)).id is None:
@@ -49,7 +50,6 @@ def built_in_tools(router: Router, shaper: ResultShaper, jobs: JobManager) -> di
         return outcome
 
     text = {"type": "string"}
-    page = {"type": "integer", "minimum": 1, "default": 2}
     tools = [
         _tool(
             find_tools,
@@ -64,8 +64,9 @@ def built_in_tools(router: Router, shaper: ResultShaper, jobs: JobManager) -> di
         ),
         _tool(
             read_result,
-            "Read another page of a result that was cut.",
-            {"result_id": text, "page": page},
+            "Page through a stored result, search it (text or regex) or select from its JSON (JMESPath).",
+            {"result_id": text, "page": {"type": "integer", "minimum": 1}, "search": text, "select": text},
+            optional=("page", "search", "select"),
             max_output_tokens=_NO_PAGING,
         ),
         _tool(
@@ -121,8 +122,14 @@ def _details(route: Route, tool: Tool, words: Sequence[str]) -> str:
     return "\n".join(parts)
 
 
-def _tool(function: Callable[..., Any], description: str, properties: dict[str, Any], **options: Any) -> Tool:
-    required = [name for name, schema in properties.items() if "default" not in schema]
+def _tool(
+    function: Callable[..., Any],
+    description: str,
+    properties: dict[str, Any],
+    optional: Sequence[str] = (),
+    **options: Any,
+) -> Tool:
+    required = [name for name, schema in properties.items() if "default" not in schema and name not in optional]
     parameters = {"type": "object", "properties": properties, "required": required}
     return Tool(function.__name__, description, parameters, function, risk="low", timeout=_TIMEOUT_SECONDS, **options)
 

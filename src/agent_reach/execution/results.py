@@ -4,29 +4,37 @@ import asyncio
 import inspect
 import json
 import logging
+import re
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from agent_reach.catalog.json import as_text
+from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.errors import ReachToolError, StateError
 from agent_reach.execution.executor import AttemptRunner, run_inline
 from agent_reach.execution.images import images_of_task, take_images
+from agent_reach.execution.result_queries import MAX_SECONDS, json_in, search_lines, select
 from agent_reach.state.state import State
-from agent_reach.text import TokenCounter, compact_json, encodable, fitting_length
+from agent_reach.text import TokenCounter, compact_json, encodable, fitting_length, shorten
 from agent_reach.types.call import Call, Outcome, Status, unwrap_result
 from agent_reach.types.context import ConversationKey
 from agent_reach.types.execution import Execution
+from agent_reach.types.references import OFFER, PREFIX, without_values
 
 log = logging.getLogger("agent_reach.execution")
 
 MAX_CHARACTERS = 20_000_000
 
-_NOTICE_TOKENS = 60
+COUNTED_TOKENS = 100_000  # beyond these, pages are cut by their bytes, since counting tokens would take seconds
+
+_NOTICE_TOKENS = 110
 _PLACEHOLDER = "\0hole\0"
 
 
@@ -47,7 +55,10 @@ class ResultPage(NamedTuple):
 class PagedResult:
     """A long result that can be read page by page. The field names are part of the stored format.
 
-    `body` has one item on each line. For JSON, `opening` and `closing` make each page valid by itself.
+    `body` has one item on each line. For JSON, `opening` and `closing` make each page valid by itself. If `is_exact`,
+    `text` is the result as it was given, for which `original` is kept where the items do not add up to it. `is_text`
+    says that the tool returned text, and `wrapper` is the one key of an MCP server's structured content. Earlier
+    releases stored none of the fields after `clipped`.
     """
 
     body: str
@@ -55,15 +66,34 @@ class PagedResult:
     opening: str = ""
     closing: str = ""
     clipped: bool = False
+    is_exact: bool = False
+    is_text: bool = True
+    original: str = ""
+    wrapper: str = ""
+    counted_tokens: int | None = None
+    page_count: int | None = None
 
     @classmethod
-    def of(cls, text: str, page_tokens: int, *, is_text: bool, count: TokenCounter) -> "PagedResult":
+    def of(
+        cls, text: str, page_tokens: int, *, is_text: bool, count: TokenCounter, by_lines: bool = False
+    ) -> "PagedResult":
         """Split a result into items: the members of its largest list or object for JSON, and otherwise its lines."""
         body, opening, closing = text, "", ""
-        if (value := _parse_container(text, exact=is_text)) is not None:
+        if not by_lines and (value := _parse_container(text, exact=is_text)) is not None:
             items, opening, closing = _split_items(value, page_tokens // 2, count)
-            body = "\n".join(items)
-        return cls(body[:MAX_CHARACTERS], page_tokens, opening, closing, clipped=len(body) > MAX_CHARACTERS)
+            body, opening, closing = map(encodable, ("\n".join(items), opening, closing))
+        paged = cls(
+            body[:MAX_CHARACTERS],
+            page_tokens,
+            opening,
+            closing,
+            clipped=len(body) > MAX_CHARACTERS,
+            is_exact=max(len(text), len(body)) <= MAX_CHARACTERS,
+            is_text=is_text,
+            counted_tokens=COUNTED_TOKENS,
+        )
+        needs_original = paged.is_exact and (paged.text != text or "\uffff" in text)  # which stands for NUL in a body
+        return replace(paged, original=text if needs_original else "", page_count=sum(1 for _ in paged.pages(count)))
 
     @classmethod
     def load(cls, stored: str) -> "PagedResult":
@@ -73,7 +103,39 @@ class PagedResult:
 
     def dump(self) -> str:
         """Return the result as text for the store: a line of JSON with the other fields, and then the body."""
-        return json.dumps(asdict(self) | {"body": ""}) + "\n" + self.body.replace("\0", "\uffff")
+        return compact_json(asdict(self) | {"body": ""}) + "\n" + self.body.replace("\0", "\uffff")
+
+    @cached_property
+    def text(self) -> str:
+        """The whole result."""
+        if self.original or not self.opening:
+            return self.original or self.body
+        return self.opening + self.body.replace("\n", ",") + self.closing
+
+    @cached_property
+    def data(self) -> Any:
+        """The result as JSON data, or None."""
+        return None if self.clipped else json_in(self.text)
+
+    def select(self, expression: str, deadline: float) -> Any:
+        """Return the part of the data that a JMESPath expression selects. Raises `ReachToolError`."""
+        data = self.data
+        if self.clipped:
+            raise ReachToolError("That result was too long to keep whole, so it can only be searched.")
+        # An MCP client may have shown its model the structured content, in which the text is wrapped.
+        is_named = self.wrapper and re.search(rf"\b{re.escape(self.wrapper)}\b", expression)
+        if is_named and not (isinstance(data, dict) and self.wrapper in data):
+            inner = self.text if data is None or expression.strip() == self.wrapper else data
+            with suppress(ReachToolError):
+                if (selected := select({self.wrapper: inner}, expression, deadline)) is not None:
+                    return selected
+        if data is None:
+            raise ReachToolError("That result is not JSON, so nothing can be selected from it. It can be searched.")
+        if (selected := select(data, expression, deadline)) is None:
+            shape = f"has the keys {shorten(', '.join(data), 300)}" if isinstance(data, dict) else "is not an object"
+            shape = "is a list, so begin with [*] or [0]" if isinstance(data, list) else shape
+            raise ReachToolError(f"That selection gives null. The result {shape}.")
+        return selected
 
     @property
     def items(self) -> int:
@@ -83,10 +145,15 @@ class PagedResult:
     def pages(self, count: TokenCounter) -> Iterator[ResultPage]:
         """Yield the pages lazily, since a model rarely reads past the first few."""
         room = max(1, self.page_tokens - count(self.opening + self.closing))
-        start, first, mid_item = 0, 1, False
+        start, first, mid_item, tokens = 0, 1, False, 0
         while start < len(self.body):
-            ahead = self.body[start : start + room * 6 + 1]
-            length = fitting_length(ahead, room, count)
+            if self.counted_tokens is None or tokens < self.counted_tokens:
+                ahead = self.body[start : start + room * 6 + 1]
+                length = fitting_length(ahead, room, count)
+            else:  # `count_tokens` makes at most five tokens of four bytes, and a real tokenizer four
+                ahead = self.body[start : start + room + 1]
+                length = max(1, len(ahead.encode()[: room * 4 // 5].decode(errors="ignore")))
+            tokens += room
             ends_item = start + length == len(self.body)
             line_end = ahead.find("\n", 0, length + 1) if mid_item else ahead.rfind("\n", 0, length + 1)
             if line_end >= 0 and (mid_item or not ends_item):
@@ -105,7 +172,7 @@ class PagedResult:
 
 
 class ResultShaper:
-    """Turns results into outcomes, and stores long ones so that the model can read them page by page."""
+    """Turns results into outcomes, and stores long ones for the model to read, search and refer to."""
 
     def __init__(self, config: ReachConfig, state: State, count: TokenCounter) -> None:
         self._config = config
@@ -119,7 +186,7 @@ class ResultShaper:
         value, shown, raw = unwrap_result(result.value)
         images: tuple[str, ...] = ()
         if result.status is not Status.OK:
-            shown = str(result.text)
+            shown = without_values(str(result.text), call.arguments, call.written)
         elif call.tool.summarize:
             shown, images = await self._summary(call.tool, value, shown), images_of_task(value)
         else:
@@ -129,26 +196,62 @@ class ResultShaper:
         return outcome if raw is None and not images else replace(outcome, raw=raw, images=images)
 
     async def paginate(self, call: Call, outcome: Outcome, *, is_text: bool) -> Outcome:
-        """Return the outcome with only the first page of its text, if that exceeds the token limit."""
-        text = outcome.text.removesuffix(f"\n\n{call.note}") if call.note else outcome.text
-        limit = call.tool.max_output_tokens or call.caller.page_tokens or self._config.max_output_tokens
-        # No tokenizer makes more than four tokens of a character, or fits a hundred characters in one.
-        if len(text) * 4 <= limit or (len(text) <= limit * 100 and self._count(text) <= limit):
-            return outcome
-        key = call.caller.conversation_key
-        page, result_id = await asyncio.to_thread(self._first_page, key, text, limit, is_text=is_text)
-        return replace(outcome, text=page + outcome.text[len(text) :], result_id=result_id)
+        """Return the outcome with only the first page of its text, if that exceeds the token limit.
 
-    def read(self, conversation_key: ConversationKey, result_id: str, number: int) -> str:
-        """Return page `number` of a stored result, counting from 1. Raises `ReachToolError`."""
-        stored = self._state.stores.results.get(conversation_key, result_id)
-        if stored is None:
+        A shorter result is left as it is, and is stored if the caller's `store_from_tokens` asks for that.
+        """
+        note = f"\n\n{call.note}" if call.note and f"\n\n{call.note}" in outcome.text else ""
+        text = "".join(outcome.text.rsplit(note, 1)) if note else outcome.text  # a middleware may have added to it
+        limit = call.tool.max_output_tokens or call.caller.page_tokens or self._config.max_output_tokens
+        is_value = outcome.status is Status.OK and call.tool.name not in BUILT_IN_NAMES
+        store_from = call.caller.store_from_tokens if is_value else None
+        is_long = self._exceeds(text, limit)
+        if not is_long and (store_from is None or not self._exceeds(text, store_from)):
+            return outcome
+
+        def shape() -> Outcome:
+            room = max(limit - _NOTICE_TOKENS, limit // 2, 1)
+            paged = PagedResult.of(text, room, is_text=is_text, count=self._count, by_lines=not is_long)
+            paged = replace(paged, wrapper=_wrapper_of(outcome.raw))
+            if not is_long:
+                return replace(outcome, stored_id=self._store(call, paged))
+            page = next(paged.pages(self._count))
+            if page.is_last:  # the JSON fits once its whitespace is removed
+                return replace(
+                    outcome, text=page.text + note, stored_id=self._store(call, paged) if store_from else None
+                )
+            result_id = self._store(call, paged)
+            offer = reference_offer(result_id) if result_id and is_value and paged.is_exact else ""
+            asked = {"result_id": result_id} if result_id else None
+            notice = _notice(paged, page, 1, asked, offer)
+            return replace(outcome, text=f"{page.text}\n{notice}{note}", result_id=result_id)
+
+        return await asyncio.to_thread(shape)
+
+    def read(
+        self, conversation_key: ConversationKey, result_id: str, number: int, *, search: str = "", selection: str = ""
+    ) -> str:
+        """Return page `number` of a stored result, or of what is selected and found in it. Raises `ReachToolError`."""
+        result_id = result_id.removeprefix(PREFIX)
+        if (paged := load_result(self._state, conversation_key, result_id)) is None:
             raise ReachToolError(f"There is no stored result {result_id[:40]!r}. It may have been dropped for age.")
-        paged = PagedResult.load(stored)
+        asked = {"result_id": result_id, "select": selection, "search": search}
+        room, remark = max(paged.page_tokens - self._count(search + selection), paged.page_tokens // 2, 1), ""
+        if selection:
+            value = paged.select(selection, time.monotonic() + MAX_SECONDS)
+            text = encodable(value if isinstance(value, str) and value else compact_json(value))
+            paged = PagedResult.of(text, room, is_text=isinstance(value, str), count=self._count)
+        if search:
+            lines, remark = _search(paged, search)
+            if not lines:
+                return f"[{remark}]"
+            paged = PagedResult.of("\n".join(lines), room, is_text=True, count=self._count, by_lines=True)
+        if paged.page_count is None and len(paged.body) <= COUNTED_TOKENS * 6:  # stored by an earlier release
+            paged = replace(paged, page_count=sum(1 for _ in paged.pages(self._count)))
         pages = 0
         for pages, page in enumerate(islice(paged.pages(self._count), min(number, MAX_CHARACTERS)), start=1):
             if pages == number:
-                return _with_notice(paged, page, number, result_id)
+                return encodable(f"{page.text}\n{_notice(paged, page, number, asked, remark)}")
         raise ReachToolError(f"That result ends with page {pages}.")
 
     async def _summary(self, tool: Tool, value: Any, fallback: Any) -> Any:
@@ -162,31 +265,59 @@ class ResultShaper:
             log.exception("summarize of %s failed, so the model reads the result itself", tool.key)
             return fallback
 
-    def _first_page(
-        self, conversation_key: ConversationKey, text: str, limit: int, *, is_text: bool
-    ) -> tuple[str, str | None]:
-        paged = PagedResult.of(text, max(limit - _NOTICE_TOKENS, limit // 2, 1), is_text=is_text, count=self._count)
-        page = next(paged.pages(self._count))
-        result_id = None
-        if page.is_last:  # the JSON fits once its whitespace is removed
-            return page.text, None
+    def _exceeds(self, text: str, tokens: int) -> bool:
+        # No tokenizer makes more than four tokens of a character, or fits a hundred characters in one.
+        return len(text) * 4 > tokens and (len(text) > tokens * 100 or self._count(text) > tokens)
+
+    def _store(self, call: Call, paged: PagedResult) -> str | None:
         try:
-            result_id = self._state.stores.results.add(conversation_key, paged.dump())
+            return self._state.stores.results.add(call.caller.conversation_key, paged.dump())
         except StateError:
             log.exception("A long result could not be stored")
-        return _with_notice(paged, page, 1, result_id), result_id
+            return None
 
 
-def _with_notice(paged: PagedResult, page: ResultPage, number: int, result_id: str | None) -> str:
+def load_result(state: State, owner: ConversationKey, result_id: str) -> PagedResult | None:
+    """Return one of a caller's stored results, or None. This blocks."""
+    stored = state.stores.results.get(owner, result_id)
+    return None if stored is None else PagedResult.load(stored)
+
+
+def reference_offer(result_id: str) -> str:
+    """Return the sentence that tells a model how to refer to a stored result."""
+    return f"{OFFER}{PREFIX}{result_id} (add #JMESPath for a part)."
+
+
+def _notice(paged: PagedResult, page: ResultPage, number: int, asked: dict[str, str] | None, remark: str) -> str:
+    """Return the line that ends a page. `asked` has the arguments of `read_result`, if the result is stored."""
     unit = "item" if paged.opening else "line"
     contents = f"{unit}s {page.first}-{page.last}" if page.whole else f"part of {unit} {page.first}"
     if page.is_last:
         next_step = "The rest was too long to keep." if paged.clipped else "This is the end."
-    elif result_id is None:
+    elif asked is None:
         next_step = "The rest was cut."
     else:
-        next_step = f'For more, call read_result(result_id="{result_id}", page={number + 1}).'
-    return encodable(f"{page.text}\n[Page {number}: {contents} of {paged.items}. {next_step}]")
+        given = ", ".join(f"{name}={compact_json(value)}" for name, value in asked.items() if value)
+        next_step = f"For more, call read_result({given}, page={number + 1})."
+    if asked and asked.get("search"):  # the lines of the answer are not those of the result
+        return f"[Page {number} of {paged.page_count}. {remark} {next_step}]"
+    total = f"There are {paged.page_count} pages." if paged.page_count else ""
+    parts = [f"Page {number}: {contents} of {paged.items}.", "There is 1 page." if paged.page_count == 1 else total]
+    return f"[{' '.join(filter(None, [*parts, remark, next_step]))}]"
+
+
+def _search(paged: PagedResult, query: str) -> tuple[list[str], str]:
+    """Return the lines that answer a search, and a sentence that says how many match."""
+    frame = f"{paged.opening}…{paged.closing}" if len(paged.opening + paged.closing) > len("[]") else ""
+    found = search_lines(paged.body, query, with_context=not paged.opening, heading=frame)
+    how = " as a regular expression" if found.is_regex and found.total else ""
+    rest = " The rest of the result was too long to keep, and was not searched." if paged.clipped else ""
+    return found.lines, f"{found.total} of {paged.items} {'items' if paged.opening else 'lines'} match{how}.{rest}"
+
+
+def _wrapper_of(raw: Any) -> str:
+    structured = raw.get("structuredContent") if isinstance(raw, dict) else None
+    return str(next(iter(structured))) if isinstance(structured, dict) and len(structured) == 1 else ""
 
 
 def _parse_container(text: str, *, exact: bool) -> Any:

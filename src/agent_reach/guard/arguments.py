@@ -74,11 +74,45 @@ class ArgumentValidator:
 
     def validate(self, tool: Tool, given: object) -> tuple[dict[str, Any], str]:
         """Return valid arguments, and a note for the model if some were dropped. Raises `CallRejected`."""
-        if (schema := self._schemas.get(tool)) is None:
-            schema = self._schemas[tool] = _CompiledSchema(tool)
+        return self.validate_parsed(tool, self.parse(tool, given))
+
+    def parse(self, tool: Tool, given: object) -> dict[str, Any]:
+        """Return arguments as JSON data that is within the limits of size and depth. Raises `CallRejected`."""
+        try:
+            return parse_arguments(given)
+        except ArgumentParseError as reason:
+            raise bad_arguments(tool, [f"The arguments cannot be read: {reason}."]) from None
+
+    def by_parameter(self, tool: Tool, parsed: dict[str, Any]) -> dict[str, Any]:
+        """Return parsed arguments under the names that they will have once they are valid."""
+        shapes = self._schema(tool).shapes
+        unwrapped = ArgumentCoercer(shapes, converting=not self._config.strict_schema).unwrap(parsed)
+        return _with_original_names(unwrapped, shapes.of(shapes.root))
+
+    def types_at(self, tool: Tool, path: FieldPath) -> set[str]:
+        """Return the JSON types that a tool takes at this place in its arguments. Empty if the schema does not say."""
+        cache = self._schema(tool).shapes
+        shapes = cache.of(cache.root)
+        for step in path:
+            kind = "array" if isinstance(step, int) else "object"
+            shapes = cache.of(
+                *(
+                    schema
+                    for shape in shapes
+                    if kind in types_of([shape])
+                    for schema in (
+                        [_item_schema(shape, step)] if isinstance(step, int) else _field_schemas(shape, step)
+                    )
+                )
+            )
+        return types_of(shapes)
+
+    def validate_parsed(self, tool: Tool, parsed: dict[str, Any]) -> tuple[dict[str, Any], str]:
+        """Like `validate`, for what `parse` has returned."""
+        schema = self._schema(tool)
         coercer = ArgumentCoercer(schema.shapes, converting=not self._config.strict_schema)
         try:
-            arguments = coercer.coerce(parsed := parse_arguments(given))
+            arguments = coercer.coerce(parsed)
             # Only now, since a default from one member of a union could spoil a value that fits another.
             if coercer.lacks_defaults and not schema.accepts(tool, arguments):
                 coercer = ArgumentCoercer(schema.shapes, coercer.converting, filling=True)
@@ -98,6 +132,11 @@ class ArgumentValidator:
             raise bad_arguments(tool, problems)
         dropped = ", ".join(field_name(unknown.path) for unknown in coercer.unknown[:MAX_PROBLEMS])
         return arguments, dropped and f"Note: {tool.name} has no such parameter and ran without it: {dropped}."
+
+    def _schema(self, tool: Tool) -> "_CompiledSchema":
+        if (schema := self._schemas.get(tool)) is None:
+            schema = self._schemas[tool] = _CompiledSchema(tool)
+        return schema
 
 
 class _CompiledSchema:
@@ -155,7 +194,11 @@ class ArgumentCoercer:
     _defaults_filled: int = 0
 
     def coerce(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Return the coerced arguments. When converting, a wrapper such as `{"arguments": {...}}` is removed."""
+        """Return the coerced arguments."""
+        return self._object(self.unwrap(given), self.shapes.of(self.shapes.root), ())
+
+    def unwrap(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments themselves. When converting, a wrapper such as `{"arguments": {...}}` is removed."""
         shapes = self.shapes.of(self.shapes.root)
         if self.converting and len(given) == 1:
             ((name, inner),) = given.items()
@@ -164,8 +207,8 @@ class ArgumentCoercer:
                 and isinstance(inner, dict)
                 and not any(_field_schemas(shape, name) for shape in shapes)
             ):
-                given = inner
-        return self._object(given, shapes, ())
+                return inner
+        return given
 
     def _value(self, given: Any, schemas: list[Any], path: FieldPath, added_lists: int = 0) -> Any:
         if len(schemas) == 1 and _plainly_fits(given, schemas[0]):

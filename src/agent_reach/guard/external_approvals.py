@@ -11,16 +11,18 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple, NewType
 
-from agent_reach.catalog.json import unwrap_call_tool
+from agent_reach.catalog.json import as_data, unwrap_call_tool
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.errors import StateError
 from agent_reach.execution.ledger import Ledger
 from agent_reach.guard.guard import Guard
+from agent_reach.guard.references import may_refer, references_in
 from agent_reach.lru import LRUCache
 from agent_reach.state.records import NOT_RECORDED, Claim
 from agent_reach.state.state import State
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
 from agent_reach.types.context import Caller, ConversationKey
+from agent_reach.types.references import Substituted
 
 _MAX_REQUESTS = 4096
 
@@ -84,6 +86,26 @@ class ExternalApprovals:
     def requested(self, key: Hashable) -> Call | None:
         """Return the call that a person was asked about under this key."""
         return self._requested.get(key)
+
+    async def as_shown(self, name: str, asked: object, approved: object, caller: Caller) -> tuple[object, object]:
+        """Return the model's arguments and the approved ones, with the values that the approver saw for references.
+
+        The process that asked still has those if a stored result has been evicted since.
+        """
+        model, person = as_data(asked), as_data(approved)
+        if not isinstance(model, dict) or not isinstance(person, dict) or not may_refer(model):
+            return asked, approved
+        own = (call for call in self._requested.values() if call.caller.conversation_key == caller.conversation_key)
+        same = (
+            call for call in own if call.tool.name == name and call.written and call.written.items() <= model.items()
+        )
+        if (shown := next(same, None) or (await self.dry_run(name, model, caller)).call) is None:
+            return asked, approved
+        written = {key: value for key, value in shown.written.items() if key in model and key in shown.arguments}
+        values = {key: shown.arguments[key] for key in written}
+        person |= {key: values[key] for key in written if person.get(key) == written[key]}
+        settled = {key: written[key] for key in written if references_in(person.get(key)) <= references_in(values[key])}
+        return model | values, Substituted(person, settled)
 
     def record_denial(self, conversation_key: ConversationKey, call: Call) -> None:
         """Record that a person denied this call, so that nobody is asked about it again in this turn."""

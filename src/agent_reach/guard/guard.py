@@ -26,12 +26,14 @@ from agent_reach.guard.arguments import ArgumentValidator
 from agent_reach.guard.context_data import require_context_data
 from agent_reach.guard.loop_detection import LoopDetector
 from agent_reach.guard.policies import Policies, may_need_approval
+from agent_reach.guard.references import Substitution, may_refer, references_in, without_quotes
 from agent_reach.state.records import ERASED, CallRecord
 from agent_reach.state.state import State
 from agent_reach.state.turns import TurnState
 from agent_reach.text import compact_json, count_tokens, shorten
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
 from agent_reach.types.context import Caller, Context
+from agent_reach.types.references import Substituted, without_values
 
 _OUTLINE_TOKENS = 800
 
@@ -40,6 +42,7 @@ log = logging.getLogger("agent_reach.guard")
 SECONDS_TO_IMPORT = 60
 
 _CHANGED = "{name} has changed since this call was made, or is set up differently here. Make the call again."
+_REFERENCE_IN_EDIT = "Changed arguments cannot refer to a stored result. Give the value itself."
 
 Rule = Callable[[Call], Awaitable[None]]
 """A check of a call whose tool is permitted and whose arguments are valid. It raises `CallRejected` to stop the call.
@@ -82,17 +85,31 @@ class Guard:
         """Return the call if its tool is permitted, its arguments are valid and it passes every rule.
 
         For a call that is checked again, `record` is its entry in the ledger, and the tool must not have changed since.
-        Raises `CallRejected`.
+        References to stored results are substituted only in a new call. Raises `CallRejected`.
         """
         if record is not None and record.erased:
             raise CallRejected(Status.REFUSED, ERASED)
         tool = await self._resolve_tool(name, caller.context)
         if record is not None and not has_fingerprint(tool, record.fingerprint):
             raise CallRejected(Status.REFUSED, _CHANGED.format(name=tool.name))
-        valid, note = await self._validate(tool, arguments, caller)
-        call = Call(tool, valid, caller, note, id=record.id if record else None)
-        for rule in self._rules:
-            await rule(call)
+        parsed = self._validator.parse(tool, arguments)
+        written = arguments.written if isinstance(arguments, Substituted) else {}
+        if record is not None:
+            written = record.written
+            if arguments is not record.arguments and references_in(parsed) - references_in(record.arguments):
+                raise bad_arguments(tool, [_REFERENCE_IN_EDIT])
+        elif tool.name not in self._built_ins and may_refer(parsed):
+            parsed, written = await asyncio.to_thread(self._substitute, tool, parsed, written, caller)
+        try:
+            valid, note = await self._validate(tool, parsed, caller)
+            call = Call(tool, valid, caller, note, id=record.id if record else None, written=written)
+            for rule in self._rules:
+                await rule(call)
+        except CallRejected as rejection:
+            if not written or record is not None:  # an approver may see the values
+                raise
+            text = without_values(without_quotes(rejection.text, written), parsed, written)
+            raise CallRejected(rejection.status, text) from None
         return call
 
     async def needs_approval(self, call: Call) -> bool:
@@ -140,7 +157,7 @@ class Guard:
     async def validate_without_import(self, tool: Tool, arguments: object, caller: Caller) -> dict[str, Any]:
         """Return valid arguments for a call that is not about to run. Raises `CallRejected`."""
         if tool.handler is not None and tool.handler.schema_is_derived:
-            return (await self._validate(tool, arguments, caller))[0]
+            return (await self._validate(tool, self._validator.parse(tool, arguments), caller))[0]
         return self._validator.validate(tool, arguments)[0]
 
     def _is_approved_ahead(self, call: Call) -> bool:
@@ -152,8 +169,23 @@ class Guard:
             await self._wait_for_tool(name)
         return self.lookup_tool(name, context)
 
-    async def _validate(self, tool: Tool, given: object, caller: Caller) -> tuple[dict[str, Any], str]:
-        arguments, note = self._validator.validate(tool, given)
+    def _substitute(
+        self, tool: Tool, parsed: dict[str, Any], written: dict[str, Any], caller: Caller
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the arguments with the values of their references, and the parameters that had any. This blocks."""
+        substitution = Substitution(self._state, caller.conversation_key, partial(self._validator.types_at, tool))
+        try:
+            arguments = substitution.apply(self._validator.by_parameter(tool, parsed), settled=written)
+        except ReachToolError as error:
+            raise bad_arguments(tool, [error.message]) from None
+        except StateError as error:
+            log.error("A reference in a call to %s could not be read. %s", tool.key, error)
+            text = f"{tool.name} did not run: stored results are unavailable now. Tell the user."
+            raise CallRejected(Status.REFUSED, text) from None
+        return self._validator.parse(tool, arguments), written | arguments.written
+
+    async def _validate(self, tool: Tool, parsed: dict[str, Any], caller: Caller) -> tuple[dict[str, Any], str]:
+        arguments, note = self._validator.validate_parsed(tool, parsed)
         return await _checked_by_signature(tool, arguments, caller), note
 
     def _suggestion(self, name: str, context: Context) -> str:

@@ -17,6 +17,7 @@ from agent_reach.routing.route_cache import Messages, UserRequest
 from agent_reach.sources.framework_tools import FrameworkResult, FrameworkTool, RunTool, is_framework_tool
 from agent_reach.types.call import Arguments, Call, CallRejected, Outcome, Status, change_note, is_failure
 from agent_reach.types.context import Caller, Context
+from agent_reach.types.references import Substituted, as_written
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -150,12 +151,19 @@ class AdapterStep:
         """
         engine = self.engine
         await self._begin_turn()
-        approval = await self._approval(name, approved) if approved else None
         # Earlier releases made the token from the arguments that ran, which differ if the approver changed them.
         tokens = {self._token(name, approved, each) for each in (approved.asked, arguments)} if approved else None
+        approval, asked = None, None
+        given: object = arguments
+        if approved:
+            with engine.framework_tools.bind(self.framework_tools, name):
+                asked, given = await engine.external_approvals.as_shown(
+                    name, approved.asked, given, self.request.caller
+                )
+            approval = await self._approval(name, approved, asked)
         with engine.framework_tools.bind(self.framework_tools, name, run) as scope:
             earlier = await engine.external_approvals.earlier_outcome(tokens) if tokens else None
-            outcome = earlier or await engine.call(name, arguments, self.request.caller, approval)
+            outcome = earlier or await engine.call(name, given, self.request.caller, approval)
             if scope.result and scope.result.status == "paused":
                 await self._forget_paused_call(outcome, approval.token if approval else None)
         engine.route_cache.widen(self.request, outcome)
@@ -164,6 +172,8 @@ class AdapterStep:
         text = outcome.text
         was_stopped = not earlier and outcome.status is Status.REFUSED and not outcome.arguments
         if was_stopped and approved and approved.is_edited and isinstance(arguments, dict):
+            if isinstance(given, Substituted) and isinstance(asked, dict):
+                arguments = as_written(given, given.written, asked)
             text = f"{text}\n\n{change_note(arguments)}"
         return AdapterResult(text, is_failure(outcome), scope.result)
 
@@ -171,15 +181,15 @@ class AdapterStep:
         """Run a coroutine for a framework's sync API, and block until it ends."""
         return self.engine.loop.run(work)
 
-    async def _approval(self, name: str, approved: Approved) -> ExternalApproval:
+    async def _approval(self, name: str, approved: Approved, asked: object) -> ExternalApproval:
         """The token is made from the model's arguments, so that it is the same whatever the approver changes."""
         token = self._token(name, approved, approved.asked)
         if not approved.is_edited:
             return ExternalApproval(token)
         try:
-            return ExternalApproval(token, await self._validate(name, approved.asked))
+            return ExternalApproval(token, await self._validate(name, asked))
         except CallRejected:  # a tool's own approval flag asks even about arguments that are not valid
-            return ExternalApproval(token, dict(approved.asked) if isinstance(approved.asked, dict) else {})
+            return ExternalApproval(token, dict(asked) if isinstance(asked, dict) else {})
 
     def _token(self, name: str, approved: Approved, arguments: Arguments) -> ApprovalToken:
         return approval_token(*self._key(approved.identity), name, arguments)

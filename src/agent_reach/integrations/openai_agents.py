@@ -12,12 +12,14 @@ from weakref import WeakKeyDictionary
 
 from typing_extensions import override
 
-from agent_reach.catalog.json import as_text
+from agent_reach.catalog.json import as_data, as_text
 from agent_reach.errors import DefinitionError, needing_extra
 from agent_reach.integrations._adapter import CALL_DIRECTLY, AdapterConfig, AdapterStep, Approved, Function
 from agent_reach.reach import Reach
 from agent_reach.sources.framework_tools import FrameworkResult, FrameworkTool
+from agent_reach.types.call import Call
 from agent_reach.types.context import Context
+from agent_reach.types.references import PREFIX
 
 with needing_extra("openai-agents", "agent_reach.integrations.openai_agents"):
     from agents import Agent, FunctionTool, ItemHelpers, RunContextWrapper, Tool
@@ -31,6 +33,10 @@ __all__ = ["use_reach"]
 
 _Run = RunContextWrapper[Any]
 
+# The SDK shows an approver only the model's own arguments.
+_WRITE_OUT = (
+    "{name} did not run: a person must approve it, and could not see what a reference holds. Write the value out."
+)
 _EMPTY_DEFINITION = {"description": "", "parameters": {"type": "object", "properties": {}}}
 
 # A run has no id of its own, and a handoff takes it from one agent to the next.
@@ -145,24 +151,34 @@ class _GuardedTool:
         return tool
 
     async def _needs_approval(self, run: _Run, arguments: dict[str, Any], call_id: str) -> bool:
-        """Whether the guard or the tool's own rule asks for approval. That rule sees the converted arguments."""
+        """Whether to ask a person. Nobody is asked about a call with references, which `_invoke` then refuses."""
         denied = [each for each in run._tool_invocations if run.is_tool_approved(self.name, each) is False]
         await self.step.record_denial(self.step.requested(each for each in denied if each != call_id))
+        call, is_needed = await self._judge(run, arguments, call_id)
+        if call and call.written:
+            return False
+        if is_needed and call:
+            self.step.record_request(call_id, call)
+        return is_needed
+
+    async def _judge(self, run: _Run, arguments: dict[str, Any], call_id: str) -> tuple[Call | None, bool]:
+        """Return the call, and whether the guard or the tool's own rule, given converted arguments, wants approval."""
         call, needs_approval = await self.step.dry_run(self.name, arguments)
         arguments_json = json.dumps(call.arguments if call else arguments)
         own_rule = (
             self.original
             and (await evaluate_function_tool_approval(self.original, run, arguments_json, call_id)).outcome
         )
-        is_needed = own_rule not in (None, "invoke") or needs_approval
-        if is_needed and call:
-            self.step.record_request(call_id, call)
-        return is_needed
+        return call, own_rule not in (None, "invoke") or needs_approval
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         name, real_arguments = self.step.unwrap(self.name, arguments)
         if name != self.name:
             return await replace(self, name=name)._relay(context, real_arguments)
+        if isinstance(given := as_data(arguments), dict) and PREFIX in json.dumps(given):
+            call, is_needed = await self._judge(context, given, context.tool_call_id)
+            if is_needed and call and call.written:
+                return _WRITE_OUT.format(name=self.name)
         is_approved = context.is_tool_approved(self.name, context.tool_call_id)
         approved = Approved(_identity_of(context), arguments) if is_approved else None
         run = partial(_run, self.original, context) if self.original else None

@@ -133,7 +133,8 @@ class ReachToolset(WrapperToolset[Any]):
             call, needs_approval = await step.dry_run(name, arguments)
             if call and needs_approval:
                 step.record_request(ctx.tool_call_id or "", call)
-                raise exceptions.ApprovalRequired
+                # The request itself has the model's arguments, in which a reference hides its value.
+                raise exceptions.ApprovalRequired(metadata={"arguments": call.arguments} if call.written else None)
         run = partial(self._run, name, ctx, tool.original, is_edited=is_edited) if tool.original else None
         return _as_return_value(await step.call(name, arguments, run, approved))
 

@@ -29,6 +29,7 @@ from agent_reach.types.call import Outcome, Status
 from agent_reach.types.context import Caller, RemoteClient
 
 PAGE_TOKENS = 20_000  # a little under the 25,000 beyond which Claude Code refuses a result
+STORE_FROM_TOKENS = 1000  # the notice of a stored result adds about 5% to one of this size
 SECONDS_BETWEEN_CHECKS = 1.0
 
 _NO_PAGING = 10**9
@@ -102,6 +103,8 @@ class _Gateway:
     ) -> HandlerResult:
         engine = self._engine
         caller = replace(caller_of(principal, request), client=client, page_tokens=self._page_tokens)
+        if not engine.config.direct and not principal.is_anonymous:  # whose next request could not refer to it
+            caller = replace(caller, store_from_tokens=STORE_FROM_TOKENS)
         if params.request_state is not None:
             result = await resume_with_answer(engine, principal, request, params)
             return self._result(result, caller) if isinstance(result, Outcome) else result

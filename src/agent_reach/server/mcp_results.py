@@ -11,6 +11,7 @@ from agent_reach.builtins import describe_search
 from agent_reach.catalog.definitions import name_of
 from agent_reach.catalog.schema import Schema
 from agent_reach.catalog.tool import Tool, standard_form, wire_name
+from agent_reach.execution.results import reference_offer
 from agent_reach.routing.route import Route
 from agent_reach.sources.mcp.results import read_result
 from agent_reach.text import compact_json
@@ -38,6 +39,8 @@ def as_result(outcome: Outcome, tool: Tool | None, notes: Sequence[str] = ()) ->
         body = {"content": [_text(outcome.text), *images]}
     else:
         body = _pass_through(outcome)
+    if stored_id := outcome.stored_id:  # in a block of its own, so that the result's blocks stay as they are
+        body["content"] = [*body["content"], _text(f"[Stored as {stored_id}. {reference_offer(stored_id)}]")]
     outcome = outcome.value if isinstance(outcome.value, Outcome) else outcome  # get_task reports its task's status
     meta = {"status": outcome.status.value} | ({"id": outcome.id} if outcome.id else {})
     is_error = outcome.status not in (Status.OK, Status.STARTED)

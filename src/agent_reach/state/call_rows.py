@@ -1,6 +1,5 @@
 """Writes and reads the rows of the ledger's table, within a transaction of `ledger.py` or `programs.py`."""
 
-import json
 import secrets
 import time
 from dataclasses import replace
@@ -13,6 +12,7 @@ from agent_reach.state.records import CallRecord
 from agent_reach.state.tables import calls, journal, owner_columns
 from agent_reach.types.call import Call, Status
 from agent_reach.types.context import stored_context
+from agent_reach.types.references import stored_arguments
 
 IS_PROGRAM = and_(calls.c.program.is_not(None), calls.c.program == calls.c.id)
 MADE_BY_A_PROGRAM = and_(calls.c.program.is_not(None), calls.c.program != calls.c.id)
@@ -37,7 +37,11 @@ def new_row(call: Call) -> dict[str, Any]:
 def content_columns(call: Call) -> dict[str, Any]:
     """Return the columns that say what was called, in which context and by which program."""
     program, position, _ = call.caller.position or (None, None, None)
-    given = {"context": stored_context(call.caller.context), "arguments": json.dumps(call.arguments), "erased": False}
+    given = {
+        "context": stored_context(call.caller.context),
+        "arguments": stored_arguments(call.arguments, call.written),
+        "erased": False,
+    }
     return given | {"program": program, "position": position} | changed_columns(call)
 
 
@@ -45,8 +49,8 @@ def changed_columns(call: Call) -> dict[str, Any]:
     """Return both versions of a call whose arguments the approver has changed."""
     if call.asked is None:
         return {}
-    asked = {"asked_arguments": json.dumps(call.asked), "asked_digest": call.asked_digest}
-    return {"arguments": json.dumps(call.arguments), "digest": call.digest, **asked}
+    asked = {"asked_arguments": stored_arguments(call.asked, call.written), "asked_digest": call.asked_digest}
+    return {"arguments": stored_arguments(call.arguments, call.written), "digest": call.digest, **asked}
 
 
 def claimed_columns(call: Call, claim: str) -> dict[str, Any]:

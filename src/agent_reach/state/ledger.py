@@ -367,7 +367,7 @@ class LedgerStore:
         if not is_plain and not connection.execute(TRANSITION, change).rowcount:
             return False
         if not is_plain and connection.execute(_ERASE_AGAIN, {"call_id": call_id}).rowcount:
-            connection.execute(results.delete().filter_by(id=outcome.result_id))
+            connection.execute(results.delete().filter_by(id=outcome.result_id or outcome.stored_id))
         elif outcome.images and outcome.status is Status.OK:
             keep_images(connection, call_id, outcome.images)
         if is_late:

@@ -11,6 +11,7 @@ from agent_reach.types.approval import Affinity
 from agent_reach.types.call import Outcome, Status, change_note
 from agent_reach.types.context import Caller, ConversationKey, restored_context
 from agent_reach.types.program import ProgramPosition
+from agent_reach.types.references import as_written, restored_arguments
 
 CANCELLED_BEFORE_RUNNING = "The call was cancelled before it ran."
 NOT_RECORDED = "It did not run: it could not be recorded."
@@ -64,7 +65,7 @@ class CallRecord:
     """A call as the ledger has recorded it.
 
     `status` is `needs_approval` while the call waits, `started` while it runs, and then how it ended. If the approver
-    changed the `arguments`, the caller's own are in `asked_arguments`.
+    changed the `arguments`, the caller's own are in `asked_arguments`. `written` is that of the `Call`.
 
     The record of a program has a `program`. While it is paused, it looks like what is to be decided: it has the id of
     the pause, and the `tool` and `arguments` of its one waiting call, or else all of them in `arguments["calls"]`.
@@ -94,11 +95,13 @@ class CallRecord:
     affinity: Affinity | None = None
     images: tuple[str, ...] = ()
     program: StoredProgram | None = None
+    written: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def from_row(cls, row: Mapping[Any, Any]) -> "CallRecord":
         """Build a record from a row of the table of calls."""
-        arguments, caller, program = json.loads(row["arguments"]), caller_from_row(row), None
+        arguments, written = restored_arguments(row["arguments"])
+        caller, program = caller_from_row(row), None
         if row["program"] == row["id"]:
             stored = {"code": "", "variables": {}, "tools": []} | arguments  # an erased one has none of them
             program = StoredProgram(row["id"], **stored, pause_id=f"{row['id']}-{row['position']}")
@@ -109,7 +112,8 @@ class CallRecord:
             **{key: row[key] for key in _PLAIN_COLUMNS},
             program=program,
             arguments=arguments,
-            asked_arguments=json.loads(row["asked_arguments"] or "null"),
+            written=written,
+            asked_arguments=restored_arguments(row["asked_arguments"])[0] if row["asked_arguments"] else None,
             caller=caller,
             affinity=Affinity(row["holder"], row["session"]) if row["holder"] else None,
             status=Status(row["status"]),
@@ -167,6 +171,11 @@ class CallRecord:
         return key == own or (bool(key.user) and key == own.person)
 
     @property
+    def arguments_as_written(self) -> dict[str, Any]:
+        """The arguments for the model to read, with its references in place of their values."""
+        return as_written(self.arguments, self.written, self.asked_arguments)
+
+    @property
     def is_undecided(self) -> bool:
         """Whether there is nothing to tell the caller yet: the call has not ended, and is not a started job."""
         return (
@@ -215,7 +224,7 @@ class CallRecord:
         """The call's current outcome. For a job that has not ended, the text gives its progress."""
         name = self.tool.partition("@")[0]
         text = task_text(name, self.id, self.progress) if self.is_job and self.status is Status.STARTED else self.text
-        if self.asked_arguments is not None and (note := change_note(self.arguments)) not in text:
+        if self.asked_arguments is not None and (note := change_note(self.arguments_as_written)) not in text:
             text = f"{text}\n\n{note}"
         outcome = Outcome(
             self.status, text, self.value, self._id_to_decide, name, self.arguments, self.result_id, images=self.images

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from agent_reach.text import compact_json
 from agent_reach.types.context import Caller, Context, JobAttempt, JobControl, context_for_tool
 from agent_reach.types.idempotency import IdempotencyKey
+from agent_reach.types.references import as_written
 
 if TYPE_CHECKING:
     from agent_reach.catalog.tool import Tool
@@ -78,6 +79,8 @@ class Outcome:
     """What a job last gave to `Context.report`. It is None until the job begins, and then empty until it reports."""
     images: tuple[str, ...] = field(default=(), repr=False, compare=False, kw_only=True)
     """The images that a successful call returned, as `data:` URLs. An agent's model sees them beside `text`."""
+    stored_id: str | None = field(default=None, repr=False, compare=False, kw_only=True)
+    """Set if the gateway has stored a result that `text` holds whole. The state does not keep it."""
 
     def __str__(self) -> str:
         return self.text
@@ -105,7 +108,7 @@ class Call:
     as a job. `first_try` is the id of an earlier call that this one makes again, and whose idempotency key it keeps.
     `client_key` is the key that the client sent with its request, which the tool never sees. `asked` holds the
     arguments that the caller gave, if the approver has changed them. `is_approved` is set for a call that a person has
-    approved in another framework.
+    approved in another framework. `written` has the parameters that referred to stored results, as they were written.
     """
 
     tool: "Tool"
@@ -118,6 +121,7 @@ class Call:
     client_key: IdempotencyKey | None = None
     asked: dict[str, Any] | None = None
     is_approved: bool = False
+    written: dict[str, Any] = field(default_factory=dict)
 
     @cached_property
     def digest(self) -> str:
@@ -136,7 +140,7 @@ class Call:
 
     def changed_from(self, asked: dict[str, Any]) -> "Call":
         """This call as approved in place of one with the arguments `asked`. If they differ, its note says so."""
-        changed = replace(self, asked=asked, note=change_note(self.arguments))
+        changed = replace(self, asked=asked, note=change_note(as_written(self.arguments, self.written, asked)))
         return self if changed.asked_digest == self.digest else changed
 
     def tool_context(self, attempt: JobAttempt | None = None) -> Context:

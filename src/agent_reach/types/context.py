@@ -211,7 +211,8 @@ class Caller:
 
     While a tool runs, `deadline` says when its attempt times out. The gateway sets `client`, and `page_tokens` to
     replace the default size of a result's page. `client_session` identifies the session of an MCP client, to which an
-    approval may be limited. `position` is set for a call that a program makes.
+    approval may be limited. `position` is set for a call that a program makes. A result of more than
+    `store_from_tokens` is stored even if it fits a page.
     """
 
     context: Context
@@ -221,6 +222,7 @@ class Caller:
     page_tokens: int | None = None
     client_session: str = field(default="", kw_only=True)
     position: ProgramPosition | None = field(default=None, kw_only=True)
+    store_from_tokens: int | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, context: Context | None, conversation: str | None) -> "Caller":
