@@ -41,7 +41,7 @@ nav:
   - Add tools: [tools.md, dependencies.md, toolspec.md, mcp.md, oauth.md, openapi.md]
   - Connect: [gateway.md, protocol.md, importing.md, sessions.md, frameworks.md]
   - Route: [routing.md, hints.md, learning.md, quality.md, encoders.md]
-  - Run calls: [guard.md, side-effects.md, policies.md, idempotency.md, execution.md, jobs.md, code-mode.md, hooks.md, webhooks.md]
+  - Run calls: [guard.md, side-effects.md, policies.md, idempotency.md, execution.md, results.md, jobs.md, code-mode.md, hooks.md, webhooks.md]
   - Build an agent: [agent.md, conversations.md, testing.md, providers.md, recovery.md, caching.md, steps.md, plans.md, support-example.md]
   - Operate: [stats.md, console.md, http.md, oidc.md, mounting.md, tenants.md, forking.md, deployment.md]
   - Reference: [cli.md, configuration.md, api.md, benchmarks.md]

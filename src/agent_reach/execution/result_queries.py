@@ -3,8 +3,6 @@
 import json
 import re
 import time
-from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import jmespath
@@ -24,7 +22,7 @@ _WHOLE_LINE_BYTES = 2000
 _EXCERPT_BYTES = 150  # on either side of a match in a longer line
 _CONTEXT_CHARACTERS = 200
 _MAX_BUILT_CHARACTERS = 50_000_000
-_SPACE = re.compile(r"\s*")
+_LINE_END = re.compile(r"[ \t\r]*\n\s*")
 _SYNTAX = 'Write JMESPath, such as rows[?price > `5`].name, and put a key like "名称" or "a-b" in double quotes.'
 
 
@@ -39,7 +37,8 @@ class Matches(NamedTuple):
 def search_lines(text: str, query: str, *, with_context: bool, heading: str = "") -> Matches:
     """Find the lines that contain `query`, in any case, or if there are none, those that match it as a pattern.
 
-    They are numbered as by `grep -n`. `heading` is searched too, as line 0, which is not counted. Raises `ReachToolError`.
+    They are numbered as by `grep -n`. `heading` is searched too, as line 0, which is not counted.
+    Raises `ReachToolError`.
     """
     data, deadline = f"{heading}\n{text}".encode(), time.monotonic() + MAX_SECONDS
     found = _excerpts(data, _compile(query, literal=True), deadline)
@@ -56,17 +55,19 @@ def search_lines(text: str, query: str, *, with_context: bool, heading: str = ""
 
 
 def json_in(text: str) -> Any:
-    """Return the JSON data in a result, or None.
-
-    Several values in a row make a list. If prose comes first, as before an MCP server's structured content, the data
-    is the last line.
-    """
-    for candidate in (text.removeprefix("\ufeff"), text.rstrip().rpartition("\n")[2]):
-        with suppress(ValueError, RecursionError):
-            values = list(_json_values(candidate))
-            if values and (candidate is text or isinstance(values[0], list | dict)):
-                return values[0] if len(values) == 1 else values
-    return None
+    """Return the JSON data that a text consists of, or None. Several values, each on lines of its own, make a list."""
+    decoder, text = json.JSONDecoder(), text.removeprefix("\ufeff").strip() + "\n"
+    values, at = [], 0
+    while at < len(text):
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError):
+            return None
+        if (line_end := _LINE_END.match(text, at)) is None:
+            return None
+        values.append(value)
+        at = line_end.end()
+    return values[0] if len(values) == 1 else values
 
 
 def select(data: Any, expression: str, deadline: float) -> Any:
@@ -169,11 +170,3 @@ def _excerpts(data: bytes, pattern: Any, deadline: float) -> dict[int, list[str]
         found.setdefault(number, []).append("…" * (left > line_start) + excerpt + "…" * (right < line_end))
         at = right + 1 if right == line_end else max(match.end(), right - _EXCERPT_BYTES // 2)
     return found
-
-
-def _json_values(text: str) -> Iterator[Any]:
-    decoder, text, at = json.JSONDecoder(), text.strip(), 0
-    while at < len(text):
-        value, at = decoder.raw_decode(text, at)
-        yield value
-        at = space.end() if (space := _SPACE.match(text, at)) else at

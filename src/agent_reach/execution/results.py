@@ -57,8 +57,8 @@ class PagedResult:
 
     `body` has one item on each line. For JSON, `opening` and `closing` make each page valid by itself. If `is_exact`,
     `text` is the result as it was given, for which `original` is kept where the items do not add up to it. `is_text`
-    says that the tool returned text, and `wrapper` is the one key of an MCP server's structured content. Earlier
-    releases stored none of the fields after `clipped`.
+    says that the tool returned text, and `wrapper` is set if an MCP server sent structured content: to its key, if it
+    has only one. Earlier releases stored none of the fields after `clipped`.
     """
 
     body: str
@@ -69,7 +69,7 @@ class PagedResult:
     is_exact: bool = False
     is_text: bool = True
     original: str = ""
-    wrapper: str = ""
+    wrapper: str | None = None
     counted_tokens: int | None = None
     page_count: int | None = None
 
@@ -115,7 +115,11 @@ class PagedResult:
     @cached_property
     def data(self) -> Any:
         """The result as JSON data, or None."""
-        return None if self.clipped else json_in(self.text)
+        if self.clipped:
+            return None
+        data = json_in(self.text)
+        # Structured content that the text does not repeat is its last line. Reading it there honours a middleware.
+        return json_in(self.text.rpartition("\n")[2]) if data is None and self.wrapper is not None else data
 
     def select(self, expression: str, deadline: float) -> Any:
         """Return the part of the data that a JMESPath expression selects. Raises `ReachToolError`."""
@@ -211,7 +215,8 @@ class ResultShaper:
 
         def shape() -> Outcome:
             room = max(limit - _NOTICE_TOKENS, limit // 2, 1)
-            paged = PagedResult.of(text, room, is_text=is_text, count=self._count, by_lines=not is_long)
+            by_lines = not is_long and "\n" in text  # as the model has seen it
+            paged = PagedResult.of(text, room, is_text=is_text, count=self._count, by_lines=by_lines)
             paged = replace(paged, wrapper=_wrapper_of(outcome.raw))
             if not is_long:
                 return replace(outcome, stored_id=self._store(call, paged))
@@ -312,11 +317,13 @@ def _search(paged: PagedResult, query: str) -> tuple[list[str], str]:
     found = search_lines(paged.body, query, with_context=not paged.opening, heading=frame)
     how = " as a regular expression" if found.is_regex and found.total else ""
     rest = " The rest of the result was too long to keep, and was not searched." if paged.clipped else ""
-    return found.lines, f"{found.total} of {paged.items} {'items' if paged.opening else 'lines'} match{how}.{rest}"
+    return found.lines, f"{'Items' if paged.opening else 'Lines'} that match{how}: {found.total}.{rest}"
 
 
-def _wrapper_of(raw: Any) -> str:
+def _wrapper_of(raw: Any) -> str | None:
     structured = raw.get("structuredContent") if isinstance(raw, dict) else None
+    if structured is None:
+        return None
     return str(next(iter(structured))) if isinstance(structured, dict) and len(structured) == 1 else ""
 
 

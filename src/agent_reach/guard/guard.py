@@ -94,9 +94,10 @@ class Guard:
             raise CallRejected(Status.REFUSED, _CHANGED.format(name=tool.name))
         parsed = self._validator.parse(tool, arguments)
         written = arguments.written if isinstance(arguments, Substituted) else {}
+        is_edited = record is not None and arguments is not record.arguments
         if record is not None:
             written = record.written
-            if arguments is not record.arguments and references_in(parsed) - references_in(record.arguments):
+            if is_edited and references_in(parsed) - references_in(record.arguments):
                 raise bad_arguments(tool, [_REFERENCE_IN_EDIT])
         elif tool.name not in self._built_ins and may_refer(parsed):
             parsed, written = await asyncio.to_thread(self._substitute, tool, parsed, written, caller)
@@ -106,7 +107,7 @@ class Guard:
             for rule in self._rules:
                 await rule(call)
         except CallRejected as rejection:
-            if not written or record is not None:  # an approver may see the values
+            if not written or is_edited:  # an approver may see the values
                 raise
             text = without_values(without_quotes(rejection.text, written), parsed, written)
             raise CallRejected(rejection.status, text) from None

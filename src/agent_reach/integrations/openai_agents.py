@@ -175,11 +175,11 @@ class _GuardedTool:
         name, real_arguments = self.step.unwrap(self.name, arguments)
         if name != self.name:
             return await replace(self, name=name)._relay(context, real_arguments)
+        is_approved = context.is_tool_approved(self.name, context.tool_call_id)
         if isinstance(given := as_data(arguments), dict) and PREFIX in json.dumps(given):
             call, is_needed = await self._judge(context, given, context.tool_call_id)
-            if is_needed and call and call.written:
+            if is_needed and (call.written if call else not is_approved):
                 return _WRITE_OUT.format(name=self.name)
-        is_approved = context.is_tool_approved(self.name, context.tool_call_id)
         approved = Approved(_identity_of(context), arguments) if is_approved else None
         run = partial(_run, self.original, context) if self.original else None
         answer = await self.step.call(self.name, arguments, run, approved)
