@@ -130,14 +130,14 @@ def test_a_tools_error_does_not_bring_the_value_back(make, error):
 
     reach = make(source(TEXT), check_it)
     outcome = reach.call("check_it", {"text": reference(reach)})
-    assert (outcome.status, "classified" in outcome.text) == ("failed", False)
+    assert ("Cannot use @reach-result:" in outcome.text, "classified" in outcome.text) == (True, False)
 
 
 def test_an_approver_sees_the_value_and_it_runs_once_substituted_after_eviction(make, state, monkeypatch):
     held, tools = {"text": TEXT}, [source(TEXT, "get_other"), echo({"it": {}}, risk="high")]
     reach = make(source(held), *tools, state=state)
     held["link"] = reference(reach, "get_other")
-    waiting = reach.call("echo", {"it": reference(reach)})
+    waiting = reach.call("echo", {"it": f"@reach-result:{reach.call('get_it').result_id}"})
     monkeypatch.setattr(store, "MAX_RESULTS", 1)
     reach.call("get_other")
     other = make(*tools, state=state)

@@ -1,4 +1,4 @@
-"""A search of a log and a copy of a file, through the gateway with the real filesystem server. `-s` prints the tokens."""
+"""Searches and copies a log through the gateway with the real filesystem server. `-s` prints the tokens."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from agent_reach.text import compact_json, count_tokens
-from tests.gateways import answering, on_stdio, talk
+from tests.gateways import on_stdio, talk
 from tests.mcp_servers import config
 
 pytestmark = pytest.mark.real
@@ -22,6 +22,7 @@ LOG = "".join(
 @pytest.mark.parametrize("page_tokens", [None, 2000, 300])
 def test_a_log_is_searched_and_copied_without_being_written_out(node_modules, encoder, monkeypatch, page_tokens):
     monkeypatch.setenv("REACH_SERVER_WAIT", "60")
+    monkeypatch.setenv("REACH_OVERRIDES", '{"files__write_file": {"risk": "medium"}}')
     if page_tokens:
         monkeypatch.setenv("REACH_MAX_OUTPUT_TOKENS", str(page_tokens))
     Path("work").mkdir()
@@ -39,7 +40,7 @@ def test_a_log_is_searched_and_copied_without_being_written_out(node_modules, en
         found = await call("read_result", result_id=reference[1], search="ERROR")
         return found, await call("files__write_file", path="copy.log", content=reference[0])
 
-    found, written = talk(on_stdio("--tools", servers), conversation, elicitation_callback=answering("accept"))
+    found, written = talk(on_stdio("--tools", servers), conversation)
     print(page_tokens, tokens, written)
     assert "Lines that match: 3." in found
     assert Path("work/copy.log").read_bytes() == LOG.encode()
