@@ -170,3 +170,14 @@ def test_the_model_is_not_told_the_value_of_an_approved_call(make_agent, server,
     report = server.texts("user")[-1]
     assert sent == [(edit or {}).get("text", TEXT)]
     assert ("@reach-result:" in report, "classified" in report) == (True, False)
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_program_passes_a_reference_and_its_reports_leave_the_value_out(make, count):
+    reach = make(source(TEXT), echo({"text": STRING, "n": {}}, risk="high"), code_mode=True)
+    call = f"call_tool('echo', {{'text': '{reference(reach)}', 'n': n}})"
+    code = f"import asyncio\nprint(len((await asyncio.gather(*[{call} for n in range({count})]))[0]['text']))\n1 / 0"
+    paused = reach.call("run_code", {"code": code})
+    assert "classified 899" in json.dumps(paused.arguments)
+    failed = reach.approve(paused.id)
+    assert (str(len(TEXT)) in failed.text, "classified" in paused.text + failed.text) == (True, False), failed.text

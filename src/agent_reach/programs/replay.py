@@ -190,7 +190,7 @@ class Replay:
 
     def _outcome_of(self, ending: Ending) -> Outcome:
         if not ending.error:
-            changed = [record.outcome for record in self._recorded.values() if record.asked_arguments is not None]
+            changed = [each.outcome_as_written for each in self._recorded.values() if each.asked_arguments is not None]
             outcome, self.note = success_of(ending, self._failed_writes, changed)
             return outcome
         causes = [each.call for each in self._last_round if each.answer.error and each.answer.error in ending.error]

@@ -141,15 +141,16 @@ class CallRecord:
         """Return this program's record with its calls, and with a text that says what they have done."""
         assert self.program is not None
         program = self.program._replace(calls=calls)
-        lines = [self.text, describe_effects([call.outcome for call in calls if not call.never_ran])]
+        lines = [self.text, describe_effects([call.outcome_as_written for call in calls if not call.never_ran])]
         record = replace(self, program=program)
         if self.status is Status.NEEDS_APPROVAL:
             waiting = [call.outcome for call in program.undecided]
-            lines.insert(0, describe_pause(waiting, program.pause_id))
-            listed = [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in waiting]
-            record = replace(record, id=program.pause_id, arguments={"calls": listed})
+            as_asked = [call.outcome_as_written for call in program.undecided]
+            lines.insert(0, describe_pause(as_asked, program.pause_id))
+            record = replace(record, id=program.pause_id, arguments=_listed(waiting), written=_listed(as_asked))
             if len(waiting) == 1:
-                record = replace(record, tool=program.undecided[0].tool, arguments=program.undecided[0].arguments)
+                only = program.undecided[0]
+                record = replace(record, tool=only.tool, arguments=only.arguments, written=only.written)
         elif record.is_stalled:
             lines.append(HOW_TO_GO_ON)
         return replace(record, text="\n".join(filter(None, lines)))
@@ -174,6 +175,11 @@ class CallRecord:
     def arguments_as_written(self) -> dict[str, Any]:
         """The arguments for the model to read, with its references in place of their values."""
         return as_written(self.arguments, self.written, self.asked_arguments)
+
+    @property
+    def outcome_as_written(self) -> Outcome:
+        """The outcome with `arguments_as_written`, for a report to the model."""
+        return replace(self.outcome, arguments=self.arguments_as_written)
 
     @property
     def is_undecided(self) -> bool:
@@ -286,6 +292,10 @@ def task_text(name: str, task_id: str, progress: str | None) -> str:
         f"{name} {state} in the background.{so_far}It is not done: tell the user, and do not start it again. "
         f'Later, call get_task(task_id="{task_id}").'
     )
+
+
+def _listed(calls: Sequence[Outcome]) -> dict[str, Any]:
+    return {"calls": [{"id": call.id, "name": call.name, "arguments": call.arguments} for call in calls]}
 
 
 def caller_from_row(row: Mapping[Any, Any]) -> Caller:
