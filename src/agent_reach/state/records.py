@@ -103,7 +103,7 @@ class CallRecord:
         arguments, written = restored_arguments(row["arguments"])
         caller, program = caller_from_row(row), None
         if row["program"] == row["id"]:
-            stored = {"code": "", "variables": {}, "tools": []} | arguments  # an erased one has none of them
+            stored: dict[str, Any] = {"code": "", "variables": {}, "tools": []} | arguments  # none, if erased
             program = StoredProgram(row["id"], **stored, pause_id=f"{row['id']}-{row['position']}")
             arguments = {"code": program.code}
         elif row["program"]:
