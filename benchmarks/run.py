@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import mean, median
 
 import caching
+import code_mode
 import events
 import field
 import gateway
@@ -27,10 +28,29 @@ from huggingface_hub import snapshot_download
 
 from agent_reach import ReachConfig
 
-PARTS = ["quality", "field", "peers", "speed", "caching", "steps", "gateway", "openapi", "events", "soak", "workers"]
+PARTS = [
+    "quality",
+    "field",
+    "peers",
+    "speed",
+    "caching",
+    "steps",
+    "gateway",
+    "code_mode",
+    "openapi",
+    "events",
+    "soak",
+    "workers",
+]
 NEED_SETS = ["quality", "peers", "speed", "caching", "steps"]
 HERE = Path(__file__).parent
-PEERS = {"fastmcp": "fastmcp==4.2.10", "pydantic_ai": "pydantic-ai-slim==2.82.0", "ratel": "ratel-ai==0.12.0"}
+NODE_MODULES = HERE.parent / "tests/real/node_modules"
+PEERS = {
+    "fastmcp": "fastmcp==4.2.10",
+    "fastmcp_code_mode": "fastmcp[code-mode]==4.2.12",
+    "pydantic_ai": "pydantic-ai-slim==2.82.0",
+    "ratel": "ratel-ai==0.12.0",
+}
 TITLES = {
     "agent_reach": "Agent-Reach",
     "fastmcp": "FastMCP BM25",
@@ -159,8 +179,10 @@ def main() -> None:
         steps.print_all(sets[WITH_ARGUMENTS])
     if "gateway" in arguments.only:
         gateway.print_all(python_of("fastmcp"))
+    if "code_mode" in arguments.only:
+        code_mode.print_all(python_of("fastmcp_code_mode"), NODE_MODULES)
     if "openapi" in arguments.only:
-        openapi.print_all(HERE.parent / "tests/real/node_modules")
+        openapi.print_all(NODE_MODULES)
     if "events" in arguments.only:
         events.print_all()
     if "soak" in arguments.only:
