@@ -51,8 +51,9 @@ def copy_program(prefix: str, target: str = COPY) -> str:
 
 
 @cache
-def _tokenizer() -> Tokenizer:
-    return Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+def _tokenizer():
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # tokenizers 1.x needs that
 
 
 def count_tokens(value: object) -> int:
