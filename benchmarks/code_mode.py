@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import sys
 import tempfile
 import time
@@ -101,7 +102,8 @@ async def without_a_program(_: Files, model: Transcript, task: str) -> str:
     text = await model.call("call_tool", name="files__read_text_file", arguments={"path": path})
     if task == "search":
         return text
-    return await model.call("call_tool", name="files__write_file", arguments={"path": COPY, "content": text})
+    arguments = {"path": COPY, "content": re.search(r"@reach-result:\w+", text)[0]}
+    return await model.call("call_tool", name="files__write_file", arguments=arguments)
 
 
 ROWS = {
