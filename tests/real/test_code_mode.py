@@ -77,6 +77,7 @@ def test_a_copy_is_approved_in_a_dialog_that_shows_its_content_to_the_person_alo
     model = talk(on_stdio(*options), start_copying, mode=mode, elicitation_callback=answering("accept", asked))
     assert_copied_cheaply(model)
     (question,) = asked
+    assert question.startswith("Run files__write_file with these arguments?")
     assert json.dumps((WORK / ORIGINAL).read_text("utf-8"), ensure_ascii=False) in question
     assert "leave at the door" not in str(model.entries)
 

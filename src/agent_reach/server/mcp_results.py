@@ -32,7 +32,8 @@ def as_result(outcome: Outcome, tool: Tool | None, notes: Sequence[str] = ()) ->
     if isinstance(outcome.value, Route):
         body: dict[str, Any] = {"content": [_text("\n\n".join([_search_text(outcome.value, outcome.text), *notes]))]}
     elif outcome.status is Status.NEEDS_APPROVAL:
-        body = {"content": [_text(f"{outcome.text} {_ASK_LATER.format(id=outcome.id)}")]}
+        space = "\n" if "\n" in outcome.text else " "
+        body = {"content": [_text(f"{outcome.text}{space}{_ASK_LATER.format(id=outcome.id)}")]}
     elif outcome.raw is None or (tool is not None and tool.summarize):
         parts = filter(None, map(split_data_url, outcome.images))
         images = [{"type": "image", "mimeType": kind, "data": data} for kind, data in parts]
