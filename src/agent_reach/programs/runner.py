@@ -11,10 +11,12 @@ from functools import partial
 from typing import Any, TypeVar
 
 from agent_reach import forks
+from agent_reach.catalog.tool import Tool
 from agent_reach.errors import ConfigError, StateError
 from agent_reach.execution.ledger import POLL_INTERVAL, Ledger, not_recorded
 from agent_reach.execution.results import ResultShaper
 from agent_reach.guard.approvals import Approvals
+from agent_reach.guard.context_data import missing_data
 from agent_reach.guard.loop_detection import LoopDetector
 from agent_reach.handovers import Handovers
 from agent_reach.mcp_servers import McpServerManager
@@ -26,7 +28,7 @@ from agent_reach.state.records import CallRecord
 from agent_reach.state.state import State
 from agent_reach.telemetry import CallTelemetry
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
-from agent_reach.types.context import Caller
+from agent_reach.types.context import Caller, Context
 from agent_reach.types.execution import Execution
 
 log = logging.getLogger("agent_reach.execution")
@@ -72,7 +74,7 @@ class ProgramRunner:
         if len(code) > MAX_CODE_CHARACTERS:
             raise CallRejected(Status.INVALID, f"A program may have {MAX_CODE_CHARACTERS:,} characters.")
         require_monty()
-        tools = {name for name in _QUOTED.findall(code) if self.pipeline.tool_named(name)}
+        tools = self._tools_in(code)
         try:
             async with self._claiming() as (claim, write):
                 program_id, is_new = await write(partial(self.state.stores.programs.start, call, tools, claim))
@@ -115,13 +117,25 @@ class ProgramRunner:
         for name in record.program.tools:
             if self.pipeline.tool_named(name) is None:
                 await self.servers.wait_for_tool(name)
-        missing = ", ".join(name for name in record.program.tools if self.pipeline.tool_named(name) is None)
-        return missing and f"this process lacks {missing}"
+        if missing := ", ".join(name for name in record.program.tools if self.pipeline.tool_named(name) is None):
+            return f"this process lacks {missing}"
+        caller = self.approvals.caller_of(replace(record, id=record.program.id))
+        return await self.missing_data(record.program.code, caller.context)
+
+    async def missing_data(self, code: str, context: Context) -> str:
+        """Return why a tool that the code names cannot run with a context that was read from the state, or nothing."""
+        for tool in self._tools_in(code).values():
+            if reason := await missing_data(tool, context):
+                return f"it calls {tool.name}, and {reason}"
+        return ""
 
     async def mark_told(self, program_id: str) -> None:
         """Record that a program's caller has heard how it stands."""
         with suppress(StateError):
             await asyncio.to_thread(self.state.stores.programs.mark_told, program_id)
+
+    def _tools_in(self, code: str) -> dict[str, Tool]:
+        return {name: tool for name in _QUOTED.findall(code) if (tool := self.pipeline.tool_named(name))}
 
     async def _run_claimed(self, program_id: str, claim: str, caller: Caller) -> Outcome:
         """Whatever is raised in here leaves the program interrupted, so that it can go on later."""
