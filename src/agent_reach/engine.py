@@ -98,7 +98,7 @@ class Engine:
         )
         self.handovers = Handovers(state, self.ledger, self.servers, self.loop, self.approve)
 
-        pipeline, loops = Pipeline(self.call, self.approve, catalog.get), self.guard.loops
+        pipeline, loops = Pipeline(self.call, self.approve, self.guard.authorize, catalog.get), self.guard.loops
         self.programs = ProgramRunner(
             state, self.ledger, pipeline, self.shaper, self.approvals, loops, self.handovers, self.servers
         )

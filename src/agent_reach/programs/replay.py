@@ -23,7 +23,7 @@ from agent_reach.programs.sandbox import Ending, ProgramCall, Round, Sandbox
 from agent_reach.state.records import CallRecord, StoredProgram
 from agent_reach.state.state import State
 from agent_reach.types.approval import Approval
-from agent_reach.types.call import Outcome, Status
+from agent_reach.types.call import Call, CallRejected, Outcome, Status
 from agent_reach.types.context import Caller
 from agent_reach.types.execution import Execution
 from agent_reach.types.program import Answer, ProgramPosition
@@ -31,8 +31,8 @@ from agent_reach.types.program import Answer, ProgramPosition
 MAX_JOURNAL_CHARACTERS = 50_000_000
 READS_AT_ONCE = 8
 SECONDS_AT_A_STRETCH = 600
+OUT_OF_TIME = f"The program has run for {SECONDS_AT_A_STRETCH} seconds, and was stopped between two calls."
 
-_OUT_OF_TIME = f"The program has run for {SECONDS_AT_A_STRETCH} seconds, and was stopped between two calls."
 _TOO_MUCH = "Line {line}: a program's calls may return {most:,} characters in all. Ask for less."
 _DIVERGED = "Line {line}: the program did not make the same call when it went on, so it was stopped."
 _IN_DOUBT = (
@@ -42,10 +42,11 @@ _IN_DOUBT = (
 
 
 class Pipeline(NamedTuple):
-    """The engine's ways in, and the catalogue's way to find a tool by its name."""
+    """The engine's ways in, the guard's check, and the catalogue's way to find a tool by its name."""
 
     call: Callable[[str, object, Caller], Awaitable[Outcome]]
     approve: Callable[[str, Approval], Awaitable[Outcome]]
+    authorize: Callable[[str, object, Caller], Awaitable[Call]]
     tool_named: Callable[[str], Tool | None]
 
 
@@ -73,6 +74,7 @@ class Replay:
     note: str = ""
     _journal: dict[int, Answer] = field(default_factory=dict)
     _recorded: dict[int, CallRecord] = field(default_factory=dict)
+    _made_earlier: dict[str, Outcome] = field(default_factory=dict)  # by digest
     # An unknown outcome enters the journal only if the program catches its error and goes on. Otherwise the program
     # waits for a person, and then gets what they found.
     _in_doubt: dict[int, Answer] = field(default_factory=dict)
@@ -82,11 +84,20 @@ class Replay:
     _characters: int = 0
     _deadline: float = field(default_factory=lambda: time.monotonic() + SECONDS_AT_A_STRETCH)
 
+    @property
+    def last_errors(self) -> list[int]:
+        """The numbers of the calls that failed in the last round."""
+        return [each.call.number for each in self._last_round if each.answer.error]
+
     async def run(self, began_at: float) -> Outcome:
         """Return how the program ended, or why it waits. Raises `SandboxLost` and `StateError`."""
         program = self.program
         self._journal, self._recorded = await asyncio.to_thread(self.state.stores.programs.progress, program.id)
         self._characters = sum(map(_size_of, self._journal.values()))
+        if program.earlier:
+            key = self.caller.conversation_key
+            records = await asyncio.to_thread(self.state.stores.programs.calls_in, key, program.earlier)
+            self._made_earlier = self._by_digest(records)
         try:
             with Sandbox() as sandbox:
                 step = await sandbox.start(program.code, program.variables, program.id, began_at)
@@ -131,7 +142,7 @@ class Replay:
     async def _make_calls(self, calls: list[ProgramCall]) -> None:
         """Each call gets an answer, unless it waits for approval."""
         if time.monotonic() > self._deadline:
-            raise _Halt(Status.CANCELLED, _OUT_OF_TIME)
+            raise _Halt(Status.CANCELLED, OUT_OF_TIME)
         answers = {}
         for call, outcome in zip(calls, await asyncio.gather(*map(self._outcome_for, calls)), strict=True):
             if outcome.status is Status.UNKNOWN:
@@ -150,10 +161,9 @@ class Replay:
         elif (
             record is None
             or record.was_interrupted
-            or (record.status is Status.FAILED and record.resolved_by is not None)
+            or (record.status is not Status.OK and record.resolved_by is not None)  # it may be made again
         ):
-            position = ProgramPosition(self.program.id, call.number, self.claim)
-            outcome = await self.pipeline.call(call.name, call.arguments, replace(self.caller, position=position))
+            outcome = await self._make(call)
         else:
             outcome = record.outcome
         if outcome.status is not Status.STARTED:
@@ -162,7 +172,25 @@ class Replay:
             job = self.ledger.wait(str(outcome.id), for_job=True)
             return await asyncio.wait_for(job, self._deadline - time.monotonic())
         except TimeoutError:
-            raise _Halt(Status.CANCELLED, _OUT_OF_TIME) from None
+            raise _Halt(Status.CANCELLED, OUT_OF_TIME) from None
+
+    async def _make(self, call: ProgramCall) -> Outcome:
+        caller = replace(self.caller, position=ProgramPosition(self.program.id, call.number, self.claim))
+        if self._made_earlier and (tool := self._tool_of(call)) and not tool.is_repeatable:
+            with suppress(CallRejected):  # the engine rejects it too, and reports that
+                valid = await self.pipeline.authorize(*unwrap_call_tool(call.name, call.arguments), caller)
+                if earlier := self._made_earlier.get(valid.digest):
+                    return earlier
+        return await self.pipeline.call(call.name, call.arguments, caller)
+
+    def _by_digest(self, records: list[CallRecord]) -> dict[str, Outcome]:
+        """A call that failed may have had part of its effect. One that the approver changed counts in both versions."""
+        made: dict[str, Outcome] = {}
+        for record in records:
+            if record.status in (Status.OK, Status.FAILED) and (tool := self.pipeline.tool_named(record.tool)):
+                asked = Call(tool, record.arguments, self.caller, asked=record.asked_arguments).asked_digest
+                made |= dict.fromkeys([record.digest, asked or record.digest], record.outcome)
+        return made
 
     async def _run_approved(self, record: CallRecord) -> Outcome:
         """An approved call that cannot run now, as when its tool is down, goes on waiting."""

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -59,10 +59,14 @@ class ProgramRunner:
         self._free_all_slots()
         forks.after_fork(self._free_all_slots)
 
-    async def run(self, code: str, variables: Mapping[str, Any], caller: Caller) -> Outcome:
-        """Run a program that reads `variables`, which are JSON data, whether or not `code_mode` is on."""
+    async def run(self, code: str, variables: Mapping[str, Any], caller: Caller, earlier: Sequence[str] = ()) -> Outcome:
+        """Run a program that reads `variables`, which are JSON data, whether or not `code_mode` is on.
+
+        If it repeats a side effect of one of the user's `earlier` conversations, it gets that call's outcome.
+        """
+        arguments = {"code": code, "variables": dict(variables), "earlier": list(earlier)}
         try:
-            return await self.start(Call(RUN_CODE, {"code": code, "variables": dict(variables)}, caller))
+            return await self.start(Call(RUN_CODE, arguments, caller))
         except CallRejected as rejection:
             return Outcome(rejection.status, rejection.text, name=RUN_CODE.name)
 
@@ -170,7 +174,7 @@ class ProgramRunner:
             call, call.outcome(outcome.status, outcome.text, outcome.value), is_text=is_text
         )
         blocks = outcome.status is Status.OK and replay.has_written and bool(call.caller.conversation)
-        record = await asyncio.to_thread(store.finish, program_id, replay.claim, outcome, blocks=blocks)
+        record = await asyncio.to_thread(store.finish, program_id, replay.claim, outcome, replay.last_errors, blocks=blocks)
         if not record.can_go_on:
             self.approvals.forget_caller(program_id)
         return record.outcome

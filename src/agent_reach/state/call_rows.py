@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, Connection, and_, bindparam, select
 
 from agent_reach.catalog.tool import is_safe_to_retry
 from agent_reach.state.records import CallRecord
-from agent_reach.state.tables import calls, journal, owner_columns
+from agent_reach.state.tables import calls, journal, owner_columns, runs
 from agent_reach.types.call import Call, Status
 from agent_reach.types.context import stored_context
 from agent_reach.types.references import stored_arguments
@@ -98,10 +98,17 @@ def calls_of(connection: Connection, program_id: str) -> list[CallRecord]:
 
 
 def end_calls_of(connection: Connection, program_id: str) -> None:
-    """Withdraw the waiting calls of a program that has ended, and delete its journal."""
+    """Withdraw the waiting calls of a program that has ended, and delete its journal.
+
+    A plan's step that stopped halfway keeps its journal, since the step may be tried again.
+    """
     waiting = calls.update().where(MADE_BY_A_PROGRAM).filter_by(program=program_id, status=Status.NEEDS_APPROVAL)
     connection.execute(waiting.values(status=Status.REFUSED, text=_PROGRAM_ENDED, ended_at=time.time()))
-    connection.execute(journal.delete().filter_by(program=program_id))
+    ended = connection.execute(select(calls.c.status, calls.c.conversation).filter_by(id=program_id)).one()
+    is_a_step = select(runs.c.id).filter_by(id=ended.conversation.partition("/")[0])
+    made_a_call = select(calls.c.id).where(MADE_BY_A_PROGRAM).filter_by(program=program_id).limit(1)
+    if ended.status == Status.OK or not (connection.scalar(is_a_step) and connection.scalar(made_a_call)):
+        connection.execute(journal.delete().filter_by(program=program_id))
 
 
 def holds_program(connection: Connection, program_id: str, claim: str) -> bool:

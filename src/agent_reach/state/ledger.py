@@ -44,7 +44,7 @@ from agent_reach.state.records import NOT_RECORDED, CallRecord, Claim
 from agent_reach.state.repeats import UNSEEN_SUCCESS, duplicates, may_be_repeat, refuse_if_blocked, refuse_if_in_doubt
 from agent_reach.state.results import keep_images, kept_images
 from agent_reach.state.runs import RunStore
-from agent_reach.state.tables import calls, matching, owned_by, results
+from agent_reach.state.tables import calls, journal, matching, owned_by, results
 from agent_reach.types.approval import Affinity
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
 from agent_reach.types.context import ConversationKey, context_json, stored_context
@@ -385,9 +385,9 @@ class LedgerStore:
         connection.execute(_INSERT, row := new_row(call) | columns)
         if self._database.is_in_memory and (now := time.time()) > self._pruned_at + 60:
             self._pruned_at = now
-            connection.execute(
-                calls.delete().where(calls.c.status.not_in(_OPEN), calls.c.ended_at < now - SECONDS_IN_MEMORY)
-            )
+            may_go_on = select(journal.c.program).where(journal.c.program == calls.c.program).exists()
+            is_old = calls.c.status.not_in(_OPEN) & (calls.c.ended_at < now - SECONDS_IN_MEMORY)
+            connection.execute(calls.delete().where(is_old, ~may_go_on))
         return str(row["id"])
 
     def _end(self, call_id: str, origin: Status, **changes: Any) -> bool:

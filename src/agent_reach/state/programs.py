@@ -6,7 +6,7 @@
 | `needs_approval` | It is paused | `cancelled` once all its calls are decided, or `refused` if they expire |
 | `cancelled` | It was interrupted, or its pause has been decided | `started` |
 | `unknown` | It stopped at a call that a person has to check | `started` |
-| Any other | It has ended, and its journal is deleted | |
+| Any other | It has ended | `cancelled`, if it is a plan's step that stopped halfway and is tried again |
 
 The calls that a program makes have rows of their own, like any others. One that waits for approval is first marked as
 approved, and runs when the program goes on. So a crash in the middle of a batch does not lose the decision.
@@ -20,12 +20,13 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from agent_reach.catalog.json import as_json
 from agent_reach.errors import StateError
 from agent_reach.state.call_rows import (
     IS_PROGRAM,
+    MADE_BY_A_PROGRAM,
     calls_of,
     changed_columns,
     claimed_columns,
@@ -56,8 +57,10 @@ SECONDS_UNTOLD = 86_400
 
 _INTERRUPTED = "The program was interrupted."
 _DECIDED = "A person has decided, and the program has not gone on yet."
+_REOPENED = "Its step is being tried again, and the program has not gone on yet."
 _JUST_RUN = "This exact program has just been run, so it was not repeated. If it is wanted again, ask the user.\n"
 _UNFINISHED = (Status.NEEDS_APPROVAL, Status.STARTED, Status.CANCELLED, Status.UNKNOWN)
+_UNSUCCESSFUL = (Status.FAILED, Status.INVALID, Status.REFUSED, Status.TIMEOUT, Status.CANCELLED)
 
 
 class ProgramStore:
@@ -135,8 +138,14 @@ class ProgramStore:
             self._outbox.announce_request(connection, record)
             return record
 
-    def finish(self, program_id: str, claim: str, outcome: Outcome, *, blocks: bool) -> CallRecord:
-        """Record how a program ended or why it stopped, and return its record. `blocks` refuses it for this turn."""
+    def finish(
+        self, program_id: str, claim: str, outcome: Outcome, last_errors: Collection[int], *, blocks: bool
+    ) -> CallRecord:
+        """Record how a program ended or why it stopped, and return its record. `blocks` refuses it for this turn.
+
+        `last_errors` numbers the calls that failed in its last round. No later call depends on them, so they leave the
+        journal, and `reopen` can have them made again.
+        """
         now = time.time()
         result = {"text": outcome.text, "value": as_json(outcome.value), "result_id": outcome.result_id}
         ending: dict[str, Any] = {"status": outcome.status, "ended_at": now, "blocked_at": now if blocks else None}
@@ -144,10 +153,29 @@ class ProgramStore:
             _require_claim(connection, program_id, claim)
             if outcome.status in _UNFINISHED:
                 ending["untold"] = True
-            else:
-                end_calls_of(connection, program_id)
             transition(connection, program_id, Status.STARTED, **ending, **result)
+            if outcome.status not in _UNFINISHED:
+                end_calls_of(connection, program_id)
+                forgotten = journal.delete().filter_by(program=program_id).where(journal.c.position.in_(last_errors))
+                connection.execute(forgotten)
             return read_records(connection, calls.c.id == program_id)[0]
+
+    def reopen(self, program_id: str) -> None:
+        """Let a plan's step that stopped halfway go on, unless a person ended it. The calls it stopped at run anew."""
+        answered = select(journal.c.position).filter_by(program=program_id)
+        stopped_at = MADE_BY_A_PROGRAM & calls.c.status.in_(_UNSUCCESSFUL) & calls.c.position.not_in(answered)
+        ended = calls.update().filter_by(id=program_id, cancel_asked=False, erased=False)
+        ended = ended.where(calls.c.status.in_([Status.FAILED, Status.REFUSED]))
+        with self._database.transaction(about=program_id) as connection:
+            if connection.execute(ended.values(status=Status.CANCELLED, text=_REOPENED, result_id=None)).rowcount:
+                retried = calls.update().filter_by(program=program_id).where(stopped_at)
+                connection.execute(retried.values(resolved_by=func.coalesce(calls.c.resolved_by, ""), blocked_at=None))
+
+    def calls_in(self, key: ConversationKey, conversations: Collection[str]) -> list[CallRecord]:
+        """Return the calls in some conversations of this user, with those that programs made but without programs."""
+        own = (calls.c.user_id == key.user) & (calls.c.tenant == key.tenant) & calls.c.conversation.in_(conversations)
+        with self._database.transaction(writing=False) as connection:
+            return read_records(connection, own & ~IS_PROGRAM)
 
     def release(self, claim: str) -> None:
         """Leave the program that still runs under this claim, if any, as interrupted. This is retried if it fails."""
@@ -178,7 +206,7 @@ class ProgramStore:
         now = time.time()
         ended = {"status": Status.REFUSED, "text": text, "decided_by": by, "decided_at": now, "ended_at": now}
         with self._database.transaction(about=record.id) as connection:
-            if is_ended := transition(connection, record.id, record.status, **ended):
+            if is_ended := transition(connection, record.id, record.status, **ended, cancel_asked=True):
                 end_calls_of(connection, record.id)
             return is_ended
 

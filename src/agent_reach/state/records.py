@@ -39,7 +39,7 @@ class StoredProgram(NamedTuple):
 
     `tools` are the tools that its code names, which a process needs to go on with it. `pause_id` is the id by which its
     last pause is decided. `calls` are those of its calls that are in the ledger. They are not read while it runs, or
-    once its text says how it ended.
+    once its text says how it ended. `earlier` names the conversations whose side effects it must not repeat.
     """
 
     id: str
@@ -48,6 +48,7 @@ class StoredProgram(NamedTuple):
     tools: list[str]
     pause_id: str
     calls: Sequence["CallRecord"] = ()
+    earlier: Sequence[str] = ()
 
     @property
     def undecided(self) -> list["CallRecord"]:
