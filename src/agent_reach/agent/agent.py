@@ -308,7 +308,7 @@ class Agent:
         """Run a plan, as `run` does."""
         from agent_reach.agent.plans.plan import read_plan
 
-        plan = read_plan(goal_or_plan, variables)
+        plan = read_plan(goal_or_plan, variables, self._engine.catalog)
         return await self._plan_runner(on_step).start(plan, _caller(context, conversation))
 
     # Lifetime

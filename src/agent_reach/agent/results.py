@@ -60,7 +60,8 @@ class Run(Reply):
 
     It is `ok`, `failed` or `needs_approval`. It is `unknown` while a step's outcome waits for `Reach.resolve`, and
     `started` if the run is going on elsewhere. It is `refused` if the next step needs an entry of `Context.data` that
-    was not stored. Resume it with the caller's `context` then.
+    was not stored. Resume it with the caller's `context` then. It is `cancelled` if a step's program was interrupted,
+    or cannot go on in this process. It goes on when the run is resumed.
     """
     results: Mapping[str, Any]
     """The values of the steps that succeeded, as JSON data, by their `save_as` names."""

@@ -97,7 +97,9 @@ def approvals(
             else:
                 outcome = reach.resolve(target, happened=bool(happened), by=by)
                 expected = Status.OK if happened else Status.FAILED
-            has_run = (action is ApprovalAction.APPROVE or bool(record.program_id)) and outcome.status is Status.OK
+            has_run = action is ApprovalAction.APPROVE and outcome.status is Status.OK
+            if record.program_id:  # it goes on after any decision, and `resolve` tells only of the one call
+                has_run = get_record(engine, record.program_id).status is Status.OK
             run = _resume_plan(agent, record) if has_run else None
     _print_decision(outcome, run, as_json=as_json)
     is_as_decided = outcome.status is expected or (record.is_part_of_a_pause and outcome.status in _WENT_ON)

@@ -80,10 +80,12 @@ def resume_run(agent: Agent, run_id: str, *, retry: bool = False) -> Run:
 
 
 def print_run(result: Run) -> None:
-    """Print a run's text, and how to retry it if a step failed."""
+    """Print a run's text, and how to go on if a step failed or was interrupted."""
     echo(result.text)
     if result.status is Status.FAILED and result.steps:
         echo(f"To try again from there, give --resume {result.id} in place of the plan.", "dim", err=True)
+    elif result.status is Status.CANCELLED:
+        echo(f"To go on, give --resume {result.id} in place of the plan.", "dim", err=True)
 
 
 def run_data(result: Run) -> dict[str, Any]:

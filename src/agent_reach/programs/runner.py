@@ -59,7 +59,9 @@ class ProgramRunner:
         self._free_all_slots()
         forks.after_fork(self._free_all_slots)
 
-    async def run(self, code: str, variables: Mapping[str, Any], caller: Caller, earlier: Sequence[str] = ()) -> Outcome:
+    async def run(
+        self, code: str, variables: Mapping[str, Any], caller: Caller, earlier: Sequence[str] = ()
+    ) -> Outcome:
         """Run a program that reads `variables`, which are JSON data, whether or not `code_mode` is on.
 
         If it repeats a side effect of one of the user's `earlier` conversations, it gets that call's outcome.
@@ -174,7 +176,9 @@ class ProgramRunner:
             call, call.outcome(outcome.status, outcome.text, outcome.value), is_text=is_text
         )
         blocks = outcome.status is Status.OK and replay.has_written and bool(call.caller.conversation)
-        record = await asyncio.to_thread(store.finish, program_id, replay.claim, outcome, replay.last_errors, blocks=blocks)
+        record = await asyncio.to_thread(
+            store.finish, program_id, replay.claim, outcome, replay.last_errors, blocks=blocks
+        )
         if not record.can_go_on:
             self.approvals.forget_caller(program_id)
         return record.outcome

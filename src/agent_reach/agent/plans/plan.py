@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from agent_reach.agent.steps.code import inputs_of, python_name, undefined_in
 from agent_reach.agent.steps.references import NAME, REFERENCE, malformed_in, names_in
 from agent_reach.agent.steps.step import Step, as_data, read_fields, read_step
 from agent_reach.config import expand_home
@@ -33,17 +34,17 @@ class Plan:
     variables: dict[str, Any] = field(default_factory=dict)
 
 
-def read_plan(given: GoalOrPlan, variables: Mapping[str, Any] | None) -> Plan:
+def read_plan(given: GoalOrPlan, variables: Mapping[str, Any] | None, tools: Container[str] = ()) -> Plan:
     """Return the checked plan for a goal, a file or plan data.
 
-    `variables` override its own. Raises `DefinitionError`.
+    `variables` override its own, and `tools` are the names in the catalogue. Raises `DefinitionError`.
     """
     is_file = isinstance(given, os.PathLike) or (isinstance(given, str) and _names_a_file(given))
     try:
         if isinstance(given, str) and not is_file:
             given = {"goal": given}
         data = _read_file(expand_home(given)) if isinstance(given, str | os.PathLike) else as_data(given)
-        plan = _parse_plan(data)
+        plan = _parse_plan(data, tools)
         plan = replace(plan, variables=plan.variables | as_data(dict(variables or {})))
         if invalid := [name for name in plan.variables if not NAME.fullmatch(name)]:
             raise DefinitionError(f"{invalid[0]!r} is no name for a variable.")
@@ -53,7 +54,7 @@ def read_plan(given: GoalOrPlan, variables: Mapping[str, Any] | None) -> Plan:
     return plan
 
 
-def read_steps(data: Any, *, strict: bool) -> list[Step]:
+def read_steps(data: Any, *, strict: bool, with_code: bool, tools: Container[str] = ()) -> list[Step]:
     """Return the steps in a list, skipping empty items. Raises `DefinitionError`."""
     if not isinstance(data, list):
         raise DefinitionError("steps must be a list. In YAML, start each step with '- '.")
@@ -62,15 +63,16 @@ def read_steps(data: Any, *, strict: bool) -> list[Step]:
     steps: list[Step] = []
     for each in filter(None, data):
         try:
-            steps.append(read_step(each, strict=strict))
+            steps.append(read_step(each, strict=strict, with_code=with_code, tools=tools))
         except DefinitionError as error:
             raise DefinitionError(f"step {len(steps) + 1}: {error}") from None
     return steps
 
 
-def dependencies(step: Step) -> list[str]:
-    """Return the names that must have a value before `step` can begin."""
-    return list(dict.fromkeys([*names_in([step.action, step.input, step.arguments]), *(step.after or ())]))
+def dependencies(step: Step, known: Collection[str]) -> list[str]:
+    """Return the names that must have a value before `step` can begin. A program reads only names that are `known`."""
+    used = inputs_of(step.code, known).values() if step.code else names_in([step.action, step.input, step.arguments])
+    return list(dict.fromkeys([*used, *(step.after or ())]))
 
 
 def check_names(steps: Sequence[Step], variables: Collection[str]) -> None:
@@ -80,12 +82,14 @@ def check_names(steps: Sequence[Step], variables: Collection[str]) -> None:
     """
     known = set(variables)
     for number, step in enumerate(steps, start=1):
-        if malformed := malformed_in([step.action, step.input, step.arguments]):
+        if step.code:
+            _check_program(number, step.code, known, steps)
+        elif malformed := malformed_in([step.action, step.input, step.arguments]):
             raise DefinitionError(
                 rf"step {number} has {malformed!r}, which is no reference. One is {{{{name}}}} or {{{{name.field}}}}, "
                 r"with nothing to work out. For plain braces, write \{{."
             )
-        for name in dependencies(step):
+        for name in dependencies(step, known):
             if name not in known:
                 is_later = any(other.save_as == name for other in steps)
                 hint = " Move the step that saves it up." if is_later else did_you_mean(name, known)
@@ -95,6 +99,22 @@ def check_names(steps: Sequence[Step], variables: Collection[str]) -> None:
             raise DefinitionError(f"step {number} saves as {step.save_as!r}, a name that is taken.")
         if step.save_as:
             known.add(step.save_as)
+
+
+def _check_program(number: int, code: str, known: Collection[str], steps: Sequence[Step]) -> None:
+    try:
+        undefined = undefined_in(code, known)
+    except DefinitionError as error:
+        raise DefinitionError(f"step {number}: {error}") from None
+    if not undefined:
+        return
+    name = undefined[0]
+    hint = did_you_mean(name, map(python_name, known)) or " Give it as a variable, or define it in the code."
+    if any(python_name(other.save_as or "") == name for other in steps[number:]):
+        hint = " Move the step that saves it up."
+    elif hyphenated := [each for each in known if "-" in each and each in code]:
+        hint = f" In code, write {python_name(hyphenated[0])} for {hyphenated[0]}."
+    raise DefinitionError(f"step {number} uses {name!r}, which no earlier step saves.{hint}")
 
 
 def _names_a_file(text: str) -> bool:
@@ -122,13 +142,13 @@ def _unmask(value: Any) -> Any:
     return value.translate(_UNMASK) if isinstance(value, str) else value
 
 
-def _parse_plan(data: Any) -> Plan:
+def _parse_plan(data: Any, tools: Container[str]) -> Plan:
     if not isinstance(data, list | dict):
         raise DefinitionError("it must be a list of steps, or a mapping with goal, variables and steps.")
     keys = ("goal", "steps", "variables", "name", "title", "description")
     fields: dict[str, Any] = {"steps": data} if isinstance(data, list) else read_fields(data, keys, strict=True)
     goal = str(fields.get("goal", "")).strip()
-    steps = read_steps(fields.get("steps", []), strict=True)
+    steps = read_steps(fields.get("steps", []), strict=True, with_code=True, tools=tools)
     if not goal and not steps:
         raise DefinitionError("it has neither steps nor a goal.")
     if not isinstance(variables := fields.get("variables", {}), dict):

@@ -6,10 +6,11 @@ from typing import Any
 
 from agent_reach.agent.results import Run, RunStep
 from agent_reach.agent.steps.step import Step
+from agent_reach.state.program_texts import HOW_TO_GO_ON
 from agent_reach.text import compact_json
 from agent_reach.types.call import Outcome, Status
 
-WAITING = (Status.NEEDS_APPROVAL, Status.UNKNOWN)
+_WAITING = (Status.NEEDS_APPROVAL, Status.UNKNOWN)
 
 
 @dataclass
@@ -34,9 +35,14 @@ class StepProgress:
         return None if self.outcome is None else self.outcome.status
 
     @property
+    def is_waiting(self) -> bool:
+        """Whether the step waits for a person, or is an interrupted program, which waits for the run to be resumed."""
+        return self.status in _WAITING or (self.status is Status.CANCELLED and bool(self.step.code))
+
+    @property
     def has_failed(self) -> bool:
-        """Whether the step ended without success, does not wait for a person, and has not been replaced."""
-        return not self.replaced and self.status not in (None, Status.OK, Status.STARTED, *WAITING)
+        """Whether the step ended without success, does not wait, and has not been replaced."""
+        return not (self.replaced or self.is_waiting) and self.status not in (None, Status.OK, Status.STARTED)
 
     @property
     def change(self) -> str:
@@ -46,6 +52,10 @@ class StepProgress:
         ran = self.outcome.arguments
         changed = {key: ran.get(key) for key in {**self.asked, **ran} if ran.get(key) != self.asked.get(key)}
         return f"The person who approved it changed these arguments: {compact_json(changed)}."
+
+    def conversation_in(self, run_id: str, attempt: int | None = None) -> str:
+        """Return the conversation in which an attempt at the step makes its calls, by default the present attempt."""
+        return f"{run_id}/{self.number}.{attempt or self.attempt}"
 
     def as_run_step(self) -> RunStep:
         """Return the step as the public API shows it."""
@@ -71,6 +81,11 @@ def results_of(entries: list[StepProgress]) -> dict[str, Any]:
     return {e.step.save_as: e.outcome.value for e in entries if e.step.save_as and e.outcome and e.status is Status.OK}
 
 
+def conversations_of(run_id: str, entries: Sequence[StepProgress]) -> list[str]:
+    """Return the conversations of all the attempts at these steps."""
+    return [entry.conversation_in(run_id, attempt) for entry in entries for attempt in range(1, entry.attempt + 1)]
+
+
 def summarize_run(
     run_id: str,
     entries: list[StepProgress],
@@ -87,7 +102,8 @@ def summarize_run(
     calls = [entry.outcome for entry in entries if entry.outcome is not None]
     live = [entry for entry in entries if not entry.replaced]
     unfinished = [entry for entry in live if entry.status is not Status.OK and entry.outcome is not None]
-    status = next((status for status in WAITING if any(entry.status is status for entry in unfinished)), Status.FAILED)
+    waiting = {entry.status for entry in unfinished if entry.is_waiting}
+    status = next((status for status in (*_WAITING, Status.CANCELLED) if status in waiting), Status.FAILED)
     text = "\n".join([*map(_why_stopped, unfinished), no_plan]).strip()
     if is_elsewhere:
         status, text = Status.STARTED, "This plan is already running."
@@ -109,5 +125,8 @@ def _why_stopped(entry: StepProgress) -> str:
     if entry.status is Status.NEEDS_APPROVAL:
         return f"{step} waits for approval (id {call_id})."
     if entry.status is Status.UNKNOWN:
-        return f"{step} may or may not have happened. Check, and resolve {call_id}."
+        subject = f"{step} has stopped at a call that" if entry.step.code else step
+        return f"{subject} may or may not have happened. Check, and resolve {call_id}."
+    if entry.is_waiting:
+        return f"{step} has not ended. {entry.outcome.text.replace(HOW_TO_GO_ON, 'Resume the run to go on.')}"
     return f"{step} ended as {entry.status}: {entry.outcome.text}"

@@ -7,20 +7,25 @@ from dataclasses import dataclass, field, replace
 
 from agent_reach.agent.plans.plan import Plan
 from agent_reach.agent.plans.planner import NoPlan, write_plan
-from agent_reach.agent.plans.progress import WAITING, StepProgress, results_of, summarize_run
+from agent_reach.agent.plans.progress import StepProgress, results_of, summarize_run
 from agent_reach.agent.plans.scheduler import StepScheduler
 from agent_reach.agent.results import OnStep, Run
 from agent_reach.agent.steps.prompt import UNKNOWN_VALUE
 from agent_reach.agent.steps.step import Step
-from agent_reach.agent.steps.validation import validate_call
+from agent_reach.agent.steps.validation import unknown_tool_in, validate_call
 from agent_reach.agent.structured_output import ModelRetry
 from agent_reach.catalog.tool import Tool
 from agent_reach.engine import Engine
 from agent_reach.errors import DefinitionError
 from agent_reach.models.messages import MeteredModel
+from agent_reach.programs.sandbox import require_monty
+from agent_reach.state.records import CallRecord
 from agent_reach.state.runs import RunStore, StoredRun
 from agent_reach.types.call import CallRejected, Status
 from agent_reach.types.context import Caller, Context
+
+_HALF_DONE = "No new plan was made, since it might repeat the side effects of step {number}."
+_UP_TO_A_PERSON = "No new plan was made, since a call of step {number} was denied or cancelled, or has to be checked."
 
 
 @dataclass
@@ -61,7 +66,7 @@ class PlanRunner:
             if previous_status is None:
                 return summarize_run(run_id, self._entries, is_elsewhere=True)
             if retry and previous_status is Status.FAILED:
-                await self._reset_failures(run_id)
+                await self._reset_failures(run)
             result = await self._run_as_caller(run, context)
             status = result.status
             return replace(result, usage=self.model.usage)
@@ -91,6 +96,8 @@ class PlanRunner:
                 return summarize_run(run.id, self._entries, held_back=scheduler.held_back)
             if not (run.goal and self._needs_a_plan):
                 return summarize_run(run.id, self._entries)
+            if why_not := await self._why_programs_forbid_planning(run):
+                return summarize_run(run.id, self._entries, no_plan=why_not)
             try:
                 await self._plan(run, context)
             except NoPlan as reason:
@@ -105,9 +112,25 @@ class PlanRunner:
         entries = self._entries
         failed = [entry.outcome for entry in entries if entry.has_failed and entry.outcome]
         stopped_by_person = any(o.id and o.status in (Status.REFUSED, Status.CANCELLED) for o in failed)
-        if stopped_by_person or any(entry.status in WAITING for entry in entries):
+        if stopped_by_person or any(entry.is_waiting for entry in entries):
             return False
         return not entries or (bool(failed) and entries[-1].draft < self.engine.config.max_replans)
+
+    async def _why_programs_forbid_planning(self, run: StoredRun) -> str:
+        """A program may have caught a denial, so its own status is not enough.
+
+        One that failed halfway is not replaced, since a new one might repeat its side effects with other arguments.
+        """
+        calls_in, key = self.engine.state.stores.programs.calls_in, run.caller.conversation_key
+        for entry in self._entries:
+            if entry.step.code and not entry.replaced:
+                calls = await asyncio.to_thread(calls_in, key, [entry.conversation_in(run.id)])
+                latest = {call.caller.position: call for call in calls}.values()
+                if any(map(_is_up_to_a_person, latest)):
+                    return _UP_TO_A_PERSON.format(number=entry.number)
+                if entry.has_failed and any(call.status is Status.OK and not call.repeatable for call in latest):
+                    return _HALF_DONE.format(number=entry.number)
+        return ""
 
     async def _plan(self, run: StoredRun, context: Context) -> None:
         entries = self._entries
@@ -121,13 +144,27 @@ class PlanRunner:
         entries += new
         await self._save(run.id, [*given_up, *new])
 
-    async def _reset_failures(self, run_id: str) -> None:
+    async def _reset_failures(self, run: StoredRun) -> None:
+        """A timed-out step keeps its attempt, and so its idempotency key. So does a program that stopped halfway."""
         failed = [entry for entry in self._entries if entry.has_failed]
         for entry in failed:
-            if entry.status is not Status.TIMEOUT:  # a timed-out step keeps its attempt, and so its idempotency key
+            is_halfway = bool(entry.step.code) and await asyncio.to_thread(self._reopen, run, entry)
+            if entry.status is not Status.TIMEOUT and not is_halfway:
                 entry.attempt += 1
             entry.outcome = entry.asked = None
-        await self._save(run_id, failed)
+        await self._save(run.id, failed)
+
+    def _reopen(self, run: StoredRun, entry: StepProgress) -> bool:
+        """Let a step's program go on from its failure. False if it can start over, since it has had no side effect."""
+        stores = self.engine.state.stores
+        record = stores.ledger.last_of(run.caller.conversation_key._replace(conversation=entry.conversation_in(run.id)))
+        if record is None or record.program is None:
+            return False
+        has_failed = record.status in (Status.FAILED, Status.INVALID, Status.REFUSED) and not record.erased
+        if has_failed and all(call.never_ran for call in record.program.calls):
+            return False
+        stores.programs.reopen(record.program.id)
+        return True
 
     async def _save(self, run_id: str, entries: list[StepProgress]) -> None:
         await asyncio.shield(asyncio.to_thread(self._runs.save, run_id, [entry.dump() for entry in entries]))
@@ -138,17 +175,30 @@ class PlanRunner:
 
 
 async def check_calls(engine: Engine, caller: Caller, plan: Plan) -> None:
-    """Raise `DefinitionError` if a step that spells out its call could never run."""
+    """Raise `DefinitionError` if a step that spells out its call could never run, or a program calls an unknown tool.
+
+    Raises `ConfigError` if there is a program, and the sandbox is not installed.
+    """
     variables = plan.variables | {step.save_as: UNKNOWN_VALUE for step in plan.steps if step.save_as}
     for number, step in enumerate(plan.steps, start=1):
         try:
-            if step.is_explicit_call:
+            if step.code:
+                require_monty()
+                if complaint := unknown_tool_in(step.code, engine.guard, caller.context):
+                    raise ModelRetry(complaint)
+            elif step.is_explicit_call:
                 await _check_call(engine, caller, step, variables)
         except (ModelRetry, CallRejected) as problem:
             reason = " ".join(
                 str(problem).removeprefix("- ").split(" Use find_tools")[0].split(" Do not try")[0].split()
             )
             raise DefinitionError(f"Nothing has run, because step {number} could not: {reason}") from None
+
+
+def _is_up_to_a_person(call: CallRecord) -> bool:
+    """Whether a person has denied or cancelled this call, or has yet to check it."""
+    is_denied = call.status is Status.REFUSED and call.decided_at is not None
+    return is_denied or call.status is Status.UNKNOWN or (call.status is Status.CANCELLED and call.cancel_asked)
 
 
 async def _check_call(engine: Engine, caller: Caller, step: Step, variables: dict[str, object]) -> None:

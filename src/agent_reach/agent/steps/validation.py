@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent_reach.agent.steps.code import uses_of
 from agent_reach.agent.steps.prompt import UNKNOWN_VALUE
 from agent_reach.agent.steps.references import REFERENCE, BadReference, names_in, substitute, texts_in
 from agent_reach.agent.steps.step import NO_TOOL
@@ -13,8 +14,8 @@ from agent_reach.catalog.schema import alternatives, types_of
 from agent_reach.catalog.tool import Tool
 from agent_reach.guard.guard import Guard
 from agent_reach.text import compact_json
-from agent_reach.types.call import CallRejected
-from agent_reach.types.context import Caller
+from agent_reach.types.call import CallRejected, Status
+from agent_reach.types.context import Caller, Context
 
 _PLACEHOLDER = re.compile(
     r"|unknown|n/?a|null|tbd|todo|\?+|\.{3}|…|<[\w ]+>|\{\{.*\}\}"
@@ -67,6 +68,20 @@ async def validate_call(
         raise ModelRetry(f"{tool.name} has no parameter {unknown[0]!r}.")
     reason = f"the step gives no {', '.join(missing)} for {tool.name}" if missing else ""
     return Decision(tool, name, arguments | deferred, missing, reason)
+
+
+def unknown_tool_in(code: str, guard: Guard, context: Context) -> str:
+    """Return a complaint about a tool that a program calls by name and that does not exist, or nothing.
+
+    One that the caller may not use is left to the guard, since the program may never come to that call.
+    """
+    for name in sorted(uses_of(code).tools):
+        try:
+            guard.lookup_tool(name, context)
+        except CallRejected as rejection:
+            if rejection.status is Status.INVALID:
+                return rejection.text.split(" Use find_tools")[0]
+    return ""
 
 
 def required_of(tool: Tool) -> list[str]:
