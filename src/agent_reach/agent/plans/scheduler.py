@@ -98,7 +98,9 @@ class StepScheduler:
     async def _go_on(self, entry: StepProgress, program: CallRecord) -> Outcome:
         await self._mark_started(entry, RUN_CODE_NAME, program.arguments)
         self.engine.approvals.remember_caller(program.id, self._caller(entry))
-        return await self.engine.approve(program.id, Approval(None))  # a program's own id approves no call
+        outcome = await self.engine.approve(program.id, Approval(None))  # a program's own id approves no call
+        is_all_resolved = outcome.status is Status.UNKNOWN and outcome.id == program.id  # but it cannot go on here
+        return replace(outcome, status=Status.CANCELLED) if is_all_resolved else outcome
 
     async def _keep_or_withdraw(self, waiting: CallRecord) -> bool:
         """Return whether a waiting call is kept.
