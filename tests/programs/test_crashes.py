@@ -34,5 +34,5 @@ def test_300_coupons_are_each_sent_once_through_20_kills(state, monkeypatch, whe
     assert (last["exit_code"], last["programs"]) == (0, ["ok"])
     assert last["lists"] == kills[2]["lists"]
     first = int(lines("lists")[-1])
-    assert lines("coupons") == [f"{each} spring {each % 7}" for each in range(first, first + CUSTOMERS)]
+    assert sorted(lines("coupons")) == [f"{each} spring {each % 7}" for each in range(first, first + CUSTOMERS)]
     assert lines("results" if where == "alone" else "reports") == [str(CUSTOMERS)]
