@@ -186,6 +186,7 @@ def test_trying_again_asks_only_about_the_calls_that_did_not_run(agent, store, s
         sql(state, f"UPDATE reach_calls SET expires_at = {time.time() - 1}")
     assert agent.resume(run.id).status == "failed"
     (waiting,) = agent.resume(run.id).pending
+    agent.reach.approve(second.id)  # that pause has been decided
     assert (waiting.arguments, store.refunded) == ({"customer": 2}, [1])
     agent.reach.approve(waiting.id, always=True)
     assert (agent.resume(run.id).status, store.refunded) == ("ok", [1, 2, 3])

@@ -167,7 +167,7 @@ class ProgramRunner:
         store, program_id = self.state.stores.programs, replay.program.id
         if outcome.status is Status.NEEDS_APPROVAL:
             affinity = await asyncio.to_thread(self.handovers.affinity_of_program)
-            pause = partial(store.pause, program_id, replay.claim, replay.answered + 1, outcome.text)
+            pause = partial(store.pause, program_id, replay.claim, outcome.text)
             record = await asyncio.to_thread(pause, self.approvals.expiry, affinity)
             self.approvals.announce_pause(record, [*filter(None, map(self.pipeline.tool_named, replay.program.tools))])
             return record.outcome

@@ -119,18 +119,18 @@ class ProgramStore:
             _require_claim(connection, program_id, claim)
             connection.execute(journal.insert(), rows)
 
-    def pause(
-        self, program_id: str, claim: str, position: int, text: str, seconds: float, affinity: Affinity | None
-    ) -> CallRecord:
-        """Record that the calls from this position on wait for up to `seconds`, and return the program's record.
+    def pause(self, program_id: str, claim: str, text: str, seconds: float, affinity: Affinity | None) -> CallRecord:
+        """Record that a program's next calls wait for up to `seconds`, and return the program's record.
 
-        Those that had been approved could not run, so they need a new decision.
+        Those that had been approved could not run, so they need a new decision. The row's `position` counts the pauses,
+        so that a decision on an earlier one never applies to this one.
         """
-        paused = {"status": Status.NEEDS_APPROVAL, "position": position, "expires_at": time.time() + seconds}
+        paused: dict[str, Any] = {"status": Status.NEEDS_APPROVAL, "expires_at": time.time() + seconds}
         undecided = {"decided_by": None, "decided_at": None}
         tied = affinity._asdict() if affinity else {"holder": None}
         with self._database.transaction(about=program_id) as connection:
             _require_claim(connection, program_id, claim)
+            paused["position"] = connection.scalar(select(calls.c.position + 1).filter_by(id=program_id))
             transition(connection, program_id, Status.STARTED, **paused, **tied, text=text, runner=None)
             waiting = calls.update().filter_by(program=program_id, status=Status.NEEDS_APPROVAL)
             connection.execute(waiting.values(undecided))
