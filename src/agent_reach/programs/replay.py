@@ -23,7 +23,7 @@ from agent_reach.programs.sandbox import Ending, ProgramCall, Round, Sandbox
 from agent_reach.state.records import CallRecord, StoredProgram
 from agent_reach.state.state import State
 from agent_reach.types.approval import Approval
-from agent_reach.types.call import Call, CallRejected, Outcome, Status
+from agent_reach.types.call import Call, CallRejected, Outcome, Status, is_failure
 from agent_reach.types.context import Caller
 from agent_reach.types.execution import Execution
 from agent_reach.types.program import Answer, ProgramPosition
@@ -86,8 +86,9 @@ class Replay:
 
     @property
     def last_errors(self) -> list[int]:
-        """The numbers of the calls that failed in the last round."""
-        return [each.call.number for each in self._last_round if each.answer.error]
+        """The numbers of the calls that failed in the last round, if the program has never got further than that."""
+        is_furthest = self.answered >= max([0, *self._journal, *self._recorded])
+        return [each.call.number for each in self._last_round if each.answer.error and is_furthest]
 
     async def run(self, began_at: float) -> Outcome:
         """Return how the program ended, or why it waits. Raises `SandboxLost` and `StateError`."""
@@ -104,6 +105,7 @@ class Replay:
                 while isinstance(step, Round):
                     step = await sandbox.answer(await self._answer_round(step))
         except _Halt as halt:
+            self._last_round = []  # another had begun
             return halt.outcome
         return self._outcome_of(step)
 
@@ -161,7 +163,7 @@ class Replay:
         elif (
             record is None
             or record.was_interrupted
-            or (record.status is not Status.OK and record.resolved_by is not None)  # it may be made again
+            or (is_failure(record.outcome) and record.resolved_by is not None)  # it may be made again
         ):
             outcome = await self._make(call)
         else:
