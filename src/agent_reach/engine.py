@@ -21,7 +21,7 @@ from agent_reach.execution.executor import Executor
 from agent_reach.execution.jobs import JobManager
 from agent_reach.execution.ledger import ClaimFunction, Ledger
 from agent_reach.execution.results import ResultShaper
-from agent_reach.guard.approvals import Approvals, Denial
+from agent_reach.guard.approvals import Approvals, CallDenial
 from agent_reach.guard.external_approvals import ExternalApproval, ExternalApprovals
 from agent_reach.guard.guard import Guard
 from agent_reach.guard.pins import PinChecker
@@ -226,7 +226,7 @@ class Engine:
 
     # A person's other decisions
 
-    async def deny(self, call_id: str, denial: Denial) -> Outcome:
+    async def deny(self, call_id: str, denial: CallDenial) -> Outcome:
         """Refuse a waiting call. If it has been decided already, return what that led to."""
         if record := await self.ledger.get(call_id):
             if record.is_part_of_a_pause:

@@ -11,7 +11,7 @@ from agent_reach.catalog.registry import default_registry
 from agent_reach.catalog.tool import Tool
 from agent_reach.config import ReachConfig
 from agent_reach.engine import Engine
-from agent_reach.guard.approvals import Denial
+from agent_reach.guard.approvals import CallDenial
 from agent_reach.guard.pins import Change
 from agent_reach.hooks import EventCallback, Middleware
 from agent_reach.routing.history import History
@@ -396,7 +396,7 @@ class Reach:
 
     async def adeny(self, id: str, reason: str = "", *, by: str | None = None) -> Outcome:
         """Refuse a call that waits for approval, as `deny` does."""
-        return await self.engine.deny(id, Denial.by_person(by, reason))
+        return await self.engine.deny(id, CallDenial.by_person(by, reason))
 
     async def aresolve(self, id: str, *, happened: bool, by: str | None = None) -> Outcome:
         """Record whether a call with an unknown outcome happened, as `resolve` does."""

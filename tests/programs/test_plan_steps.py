@@ -240,7 +240,7 @@ def test_a_plan_goes_on_with_a_program_that_has_used_up_its_time(agent, store, m
         return await self.run(began_at)
 
     monkeypatch = pytest.MonkeyPatch()
-    monkeypatch.setattr(replay.Replay, "run", run_once_in_no_time)
+    monkeypatch.setattr(replay.ProgramReplay, "run", run_once_in_no_time)
     assert (agent.run([COUPONS]).status, store.sent) == ("ok", [1, 2, 3])
 
 

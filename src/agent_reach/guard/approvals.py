@@ -38,7 +38,7 @@ STILL_WAITING = "The call goes on waiting."
 _MAX_LIVE_CALLERS = 10_000
 
 
-class Denial(NamedTuple):
+class CallDenial(NamedTuple):
     """Who refused a call, what the model is told, and the `status` and the `reason` of the event."""
 
     by: str | None
@@ -47,7 +47,7 @@ class Denial(NamedTuple):
     reason: str | None = None
 
     @classmethod
-    def by_person(cls, by: str | None, reason: str) -> "Denial":
+    def by_person(cls, by: str | None, reason: str) -> "CallDenial":
         """Return a person's denial."""
         said = f" Their reason: {reason}\n" if reason else " "
         return cls(
@@ -55,7 +55,7 @@ class Denial(NamedTuple):
         )
 
 
-DECLINED = Denial(
+DECLINED = CallDenial(
     "MCP client",
     "The MCP client declined this call, so it did not run. It may have done so without asking its user. "
     "Do not try it again; tell the user.",
@@ -204,12 +204,12 @@ class Approvals:
                 for call in {call.tool: call for call in calls}.values():
                     await asyncio.to_thread(self._approve_ahead, call, approval)
 
-    async def deny(self, record: CallRecord, denial: Denial) -> None:
+    async def deny(self, record: CallRecord, denial: CallDenial) -> None:
         """Refuse a waiting call, unless it has been decided already."""
         if await asyncio.to_thread(self._state.stores.ledger.refuse, record.id, denial.by, denial.text):
             self.after_denying(record, [record], denial)
 
-    def after_denying(self, record: CallRecord, calls: Sequence[CallRecord], denial: Denial) -> None:
+    def after_denying(self, record: CallRecord, calls: Sequence[CallRecord], denial: CallDenial) -> None:
         """Report that `calls` were denied. Their `record` is that of the call, or of a program's pause."""
         key = record.caller.conversation_key
         for call in calls:

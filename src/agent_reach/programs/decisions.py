@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any
 
-from agent_reach.guard.approvals import Denial
+from agent_reach.guard.approvals import CallDenial
 from agent_reach.programs.runner import ProgramRunner
 from agent_reach.state.records import CallRecord
 from agent_reach.types.approval import Approval
@@ -43,7 +43,7 @@ class ProgramDecisions:
                 await runner.approvals.after_approving(record, calls, approval)
         return await runner.go_on(paused.id)
 
-    async def deny(self, record: CallRecord, denial: Denial) -> Outcome:
+    async def deny(self, record: CallRecord, denial: CallDenial) -> Outcome:
         """Deny what the record's id names. Each denied call raises an error in the program, which may catch it."""
         runner, store = self.runner, self.runner.state.stores.programs
         if (paused := await self._program_of(record)).program is None:  # it has been erased

@@ -43,7 +43,7 @@ def _gather(*awaitables, return_exceptions=False):
 """
 
 
-class _Stop(Exception):
+class _Abort(Exception):
     """Ends the program with an error that it cannot catch."""
 
     def __init__(self, message: str, line: int | None = None) -> None:
@@ -72,13 +72,13 @@ class _Interpreter:
         try:
             value = self._run()
             if self._calls:
-                raise _Stop(
+                raise _Abort(
                     f"call_tool was never awaited, {_NOT_AWAITED}", min(c["line"] for c in self._calls.values())
                 )
             if isinstance(value, str) and value.startswith("<coroutine "):
-                raise _Stop(f"the last expression was never awaited, {_NOT_AWAITED}", len(self._code.splitlines()))
+                raise _Abort(f"the last expression was never awaited, {_NOT_AWAITED}", len(self._code.splitlines()))
             ending = {"value": self._as_data(value, "the result")}
-        except _Stop as stop:
+        except _Abort as stop:
             ending = {"error": str(stop), "line": stop.line}
         except (monty.MontySyntaxError, monty.MontyRuntimeError) as error:
             lines = [frame.line for frame in error.traceback() if frame.filename == _PROGRAM]
@@ -117,7 +117,7 @@ class _Interpreter:
         except TypeError:
             return step.resume({"exception": TypeError('write call_tool("name", {"parameter": value})')})
         if (number := self._call_count + 1) > self._limits["calls"]:
-            raise _Stop(f"a program may make {self._limits['calls']:,} calls. Split the work", self._line)
+            raise _Abort(f"a program may make {self._limits['calls']:,} calls. Split the work", self._line)
         self._call_count, arguments = number, self._as_data(arguments, "the arguments", self._line)
         self._calls[step.call_id] = {"number": number, "line": self._line, "name": name, "arguments": arguments}
         return step.resume({"future": ...})
@@ -155,7 +155,7 @@ class _Interpreter:
     def _exchange(self, calls: list[dict[str, Any]], sleep: float) -> list[dict[str, Any]]:
         self._slept += sleep
         if not self._slept <= self._limits["sleep"]:
-            raise _Stop(f"a program may sleep for {self._limits['sleep']} seconds in all", self._line)
+            raise _Abort(f"a program may sleep for {self._limits['sleep']} seconds in all", self._line)
         _send({"calls": calls, "sleep": sleep})
         answers: list[dict[str, Any]] = _receive()["answers"]
         self._now = max([self._now + sleep, *(answer["at"] for answer in answers)])
@@ -168,9 +168,9 @@ class _Interpreter:
             for part in json.JSONEncoder(ensure_ascii=False, default=_as_json_type).iterencode(value):
                 parts.append(part)
                 if (size := size + len(part)) > most:
-                    raise _Stop(f"{subject} may have {most:,} characters. Pass on less", line)
+                    raise _Abort(f"{subject} may have {most:,} characters. Pass on less", line)
         except (TypeError, ValueError, RecursionError) as error:
-            raise _Stop(f"{subject} must be JSON data: {error}", line) from None
+            raise _Abort(f"{subject} must be JSON data: {error}", line) from None
         return json.loads("".join(parts))
 
     def _print(self, _: str, text: str) -> None:

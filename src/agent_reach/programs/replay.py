@@ -19,7 +19,7 @@ from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.catalog.tool import Tool
 from agent_reach.execution.ledger import Ledger
 from agent_reach.programs.reports import Answered, error_of, failure_of, success_of
-from agent_reach.programs.sandbox import Ending, ProgramCall, Round, Sandbox
+from agent_reach.programs.sandbox import ProgramCall, ProgramEnd, Round, Sandbox
 from agent_reach.state.records import CallRecord, StoredProgram
 from agent_reach.state.state import State
 from agent_reach.types.approval import Approval
@@ -56,7 +56,7 @@ class _Halt(Exception):
 
 
 @dataclass
-class Replay:
+class ProgramReplay:
     """One stretch of a program, under one claim.
 
     `answered` counts the calls whose answers the program has got. `has_written` says that one of them cannot safely be
@@ -218,7 +218,7 @@ class Replay:
             if each.answer.error and (tool is None or tool.has_side_effects):
                 self._failed_writes.append(each)
 
-    def _outcome_of(self, ending: Ending) -> Outcome:
+    def _outcome_of(self, ending: ProgramEnd) -> Outcome:
         if not ending.error:
             changed = [each.outcome_as_written for each in self._recorded.values() if each.asked_arguments is not None]
             outcome, self.note = success_of(ending, self._failed_writes, changed)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent_reach.catalog.json import as_text
 from agent_reach.catalog.schema import shape_of
-from agent_reach.programs.sandbox import MAX_MEGABYTES, SECONDS_TO_COMPUTE, Ending, ProgramCall
+from agent_reach.programs.sandbox import MAX_MEGABYTES, SECONDS_TO_COMPUTE, ProgramCall, ProgramEnd
 from agent_reach.text import compact_json, shorten
 from agent_reach.types.call import Outcome, Status
 from agent_reach.types.program import Answer
@@ -41,7 +41,9 @@ def error_of(call: ProgramCall, outcome: Outcome) -> str:
     return shorten(f"{shorten(call.name, 100)} ended as '{outcome.status}': {outcome.text}", _MAX_ERROR_CHARACTERS)
 
 
-def success_of(ending: Ending, failed_writes: Sequence[Answered], changed: Sequence[Outcome]) -> tuple[Outcome, str]:
+def success_of(
+    ending: ProgramEnd, failed_writes: Sequence[Answered], changed: Sequence[Outcome]
+) -> tuple[Outcome, str]:
     """Return the outcome of a program that ran to its end, and a note on what its result may not say."""
     printed = ending.printed.rstrip("\n")
     result = "" if ending.value is None else as_text(ending.value) if ending.value != "" else '""'
@@ -62,7 +64,7 @@ def success_of(ending: Ending, failed_writes: Sequence[Answered], changed: Seque
     return Outcome(Status.OK, text, ending.value), "\n".join(notes)
 
 
-def failure_of(ending: Ending, code: str, last_round: Sequence[Answered]) -> Outcome:
+def failure_of(ending: ProgramEnd, code: str, last_round: Sequence[Answered]) -> Outcome:
     """Return the outcome of a program that ended with an error. The ledger adds which side effects have happened."""
     error, lines = shorten(ending.error, _MAX_ERROR_CHARACTERS + 100), code.split("\n")
     if ending.line is not None and ending.line <= len(lines):

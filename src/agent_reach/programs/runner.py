@@ -20,7 +20,7 @@ from agent_reach.guard.context_data import missing_data
 from agent_reach.guard.loop_detection import LoopDetector
 from agent_reach.handovers import Handovers
 from agent_reach.mcp_servers import McpServerManager
-from agent_reach.programs.replay import Pipeline, Replay
+from agent_reach.programs.replay import Pipeline, ProgramReplay
 from agent_reach.programs.sandbox import MAX_CODE_CHARACTERS, SandboxLost, require_monty
 from agent_reach.programs.tool import RUN_CODE
 from agent_reach.state.program_texts import HOW_TO_GO_ON
@@ -150,7 +150,7 @@ class ProgramRunner:
             if record is None or record.program is None:
                 raise StateError(f"The program {program_id} was erased.")
             call = Call(RUN_CODE, record.arguments, caller, id=program_id)
-            replay = Replay(self.state, self.ledger, self.pipeline, record.program, caller, claim)
+            replay = ProgramReplay(self.state, self.ledger, self.pipeline, record.program, caller, claim)
             execution = Execution(call, call.outcome(Status.CANCELLED, "The program was interrupted."))
             with CallTelemetry(self.state.events, execution, program=program_id):
                 execution.outcome = await self._record(call, replay, await replay.run(record.created_at))
@@ -163,7 +163,7 @@ class ProgramRunner:
             self.loops.record_outcome(execution)
         return execution.outcome
 
-    async def _record(self, call: Call, replay: Replay, outcome: Outcome) -> Outcome:
+    async def _record(self, call: Call, replay: ProgramReplay, outcome: Outcome) -> Outcome:
         store, program_id = self.state.stores.programs, replay.program.id
         if outcome.status is Status.NEEDS_APPROVAL:
             affinity = await asyncio.to_thread(self.handovers.affinity_of_program)

@@ -42,7 +42,7 @@ class Round(NamedTuple):
     sleep: float
 
 
-class Ending(NamedTuple):
+class ProgramEnd(NamedTuple):
     """How a program ended. An `error` has a `line` if Monty knows it, and `last_line` is where it last waited."""
 
     printed: str
@@ -74,7 +74,7 @@ class Sandbox:
         with suppress(OSError), self._process:  # closes the pipes, and waits
             pass
 
-    async def start(self, code: str, variables: Mapping[str, Any], seed: str, now: float) -> Round | Ending:
+    async def start(self, code: str, variables: Mapping[str, Any], seed: str, now: float) -> Round | ProgramEnd:
         """Run a program until it first waits or ends. Raises `SandboxLost`."""
         limits = {
             "calls": MAX_CALLS,
@@ -86,11 +86,11 @@ class Sandbox:
         }
         return await self._ask({"code": code, "variables": variables, "seed": seed, "now": now, "limits": limits})
 
-    async def answer(self, answers: Sequence[Answer]) -> Round | Ending:
+    async def answer(self, answers: Sequence[Answer]) -> Round | ProgramEnd:
         """Give the program an answer for each call of its round, and run it until it waits again or ends."""
         return await self._ask({"answers": [answer._asdict() for answer in answers]})
 
-    async def _ask(self, message: dict[str, Any]) -> Round | Ending:
+    async def _ask(self, message: dict[str, Any]) -> Round | ProgramEnd:
         try:
             reply = await asyncio.wait_for(in_daemon_thread(lambda: self._exchange(message)), _SECONDS_TO_ANSWER)
         except (OSError, ValueError) as error:
@@ -98,7 +98,7 @@ class Sandbox:
         return (
             Round([ProgramCall(**call) for call in reply["calls"]], reply["sleep"])
             if "calls" in reply
-            else Ending(**reply)
+            else ProgramEnd(**reply)
         )
 
     def _exchange(self, message: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from agent_reach.engine import Engine
-from agent_reach.guard.approvals import DECLINED, STILL_WAITING, Denial
+from agent_reach.guard.approvals import DECLINED, STILL_WAITING, CallDenial
 from agent_reach.programs.tool import RUN_CODE
 from agent_reach.server.auth import Principal
 from agent_reach.server.mcp_relay import McpRequest
@@ -128,7 +128,7 @@ async def _decide(engine: Engine, principal: Principal, request: McpRequest, cal
         extent = str((answer.content or {}).get(_EXTENT_FIELD))
         for_user = {"session": _session_of(request), "always": ForUser()}.get(extent)
         return await engine.approve(call_id, Approval(by, for_user=for_user))
-    return await engine.deny(call_id, Denial.by_person(by, ""))
+    return await engine.deny(call_id, CallDenial.by_person(by, ""))
 
 
 def _form_for(engine: Engine, request: McpRequest, waiting: Outcome) -> dict[str, Any]:
