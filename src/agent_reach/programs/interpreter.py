@@ -14,13 +14,13 @@ Given the same answers, a program does the same again: its clock moves only with
 numbers come from the seed.
 """
 
-import ast
-import builtins
 import json
+import runpy
 import sys
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import pydantic_monty as monty
@@ -29,18 +29,9 @@ _PROGRAM = "<python-input-1>"  # Monty's name for the code that follows the prel
 _MAX_SUSPENSIONS = 200_000
 _NOT_AWAITED = "so it did not run. Write await before it"
 _ONLY_TOOLS = "a program has no files, environment or network. Use a tool"
-_PRELUDE = """
-import asyncio, json
 
-async def _or_error(awaitable):
-    try:
-        return await awaitable
-    except Exception as error:
-        return error
-
-def _gather(*awaitables, return_exceptions=False):
-    return asyncio.gather(*[_or_error(each) if return_exceptions else each for each in awaitables])
-"""
+# This script's folder is not on the path, and importing the package would be slow.
+_adapt = runpy.run_path(str(Path(__file__).with_name("compatibility.py")))["adapt"]
 
 
 class _Abort(Exception):
@@ -53,9 +44,7 @@ class _Abort(Exception):
 
 class _Interpreter:
     def __init__(self, code: str, variables: dict[str, Any], seed: str, now: float, limits: dict[str, int]) -> None:
-        nodes = _nodes_of(code)
-        self._prelude = _PRELUDE + _globals_for_builtins(nodes)
-        self._code = _with_own_gather(code, nodes)
+        self._prelude, self._code = _adapt(code)
         self._variables = variables
         self._seed = seed
         self._now = now
@@ -185,30 +174,6 @@ def call_tool(name: object, arguments: object = None) -> tuple[str, object]:
     if not isinstance(name, str):
         raise TypeError(name)
     return name, arguments
-
-
-def _nodes_of(code: str) -> list[ast.AST]:
-    try:
-        return list(ast.walk(ast.parse(code)))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # Monty will say what is wrong
-        return []
-
-
-def _with_own_gather(code: str, nodes: list[ast.AST]) -> str:
-    """Monty's `gather` lacks `return_exceptions`, which models often write, so those calls go to the prelude's."""
-    lines = code.encode(errors="replace").splitlines(keepends=True)
-    for name in (node.func for node in nodes if isinstance(node, ast.Call) and node.keywords):
-        line = lines[name.lineno - 1]
-        if line[name.col_offset : name.end_col_offset] == b"asyncio.gather":  # the line keeps its length
-            lines[name.lineno - 1] = line[: name.col_offset] + b"_gather       " + line[name.end_col_offset :]
-    return b"".join(lines).decode()
-
-
-def _globals_for_builtins(nodes: list[ast.AST]) -> str:
-    """In `[id for id in ids]`, Monty takes `id` for the builtin, unless it is also a global. This code makes it one."""
-    targets = [part for node in nodes if isinstance(node, ast.comprehension) for part in ast.walk(node.target)]
-    names = {part.id for part in targets if isinstance(part, ast.Name) and hasattr(builtins, part.id)}
-    return "".join(f"try:\n    {name} = {name}\nexcept NameError:\n    pass\n" for name in sorted(names))
 
 
 def _as_json_type(value: object) -> object:
