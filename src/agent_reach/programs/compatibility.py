@@ -140,7 +140,7 @@ def _rewritten(code: str, rewrites: list[_Rewrite]) -> str:
         if source.endswith(tail.encode(), start, end):
             edits += [(start, start, before), (end - len(tail.encode()), end, after)]
     # From the last to the first. Of two that start together, the outer was found first, and must end up in front.
-    for start, end, text in reversed(sorted(edits, key=lambda edit: edit[:2])):
+    for start, end, text in sorted(edits, key=lambda edit: edit[:2])[::-1]:
         source = source[:start] + text.encode() + source[end:]
     return source.decode()
 
