@@ -83,6 +83,8 @@ def test_a_pattern_that_would_backtrack_for_ever_is_answered(reader):
         ({"search": "x" * 1001}, "1000 characters"),
         ({"search": ".{999}" * 9}, "too complex"),
         ({"select": "rows[*].名称"}, "double quotes"),
+        ({"select": 'rows[?"名称" != "商品 1"].id'}, "text as '商品 1'"),
+        ({"select": "rows[?id == true]"}, "as `true`"),
         ({"select": "items"}, "has the keys rows"),
         ({"select": "sum(rows)"}, "must be given: array-number"),
         ({"select": "nope(rows)"}, "Unknown function"),
@@ -118,6 +120,11 @@ def test_a_query_ends_when_its_time_is_up(reader, monkeypatch, asked):
 )
 def test_fields_are_selected(reader, value, path):
     assert lines_of(reader(value)(select=f'{path}[?id > `297`]."名称"')) == ['["商品 298","商品 299"]']
+
+
+def test_a_field_may_be_compared_with_null_or_with_a_field_that_some_items_have(reader):
+    read = reader([*ROWS, {"id": 300, "parent": 300}])
+    assert lines_of(read(select="[?id == parent].id")) == lines_of(read(select="[?parent != null].id")) == ["[300]"]
 
 
 @pytest.mark.parametrize("text", [LOG + '{"id": 1}', "2024-01-02\n" * 2000], ids=["last line", "dates"])

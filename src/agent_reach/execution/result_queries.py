@@ -81,8 +81,9 @@ def select(data: Any, expression: str, deadline: float) -> Any:
         tree = jmespath.compile(expression).parsed
     except (JMESPathError, ValueError, RecursionError):
         raise ReachToolError(f"{shorten(expression, 200)!r} is not a valid selection. {_SYNTAX}") from None
+    interpreter = _BoundedInterpreter(deadline)
     try:
-        selected = _BoundedInterpreter(deadline).visit(tree, data)
+        selected = interpreter.visit(tree, data)
         compact_json(selected)  # `&name` is an expression, not data
     except JMESPathTypeError as error:
         expected = " or ".join(error.expected_types)
@@ -91,22 +92,35 @@ def select(data: Any, expression: str, deadline: float) -> Any:
         raise ReachToolError(f"That selection cannot be made: {error}") from None
     except (TypeError, ValueError, OverflowError, RecursionError):
         raise ReachToolError(f"That selection does not fit the types in the data. {_SYNTAX}") from None
+    if missing := [name for name, exists in interpreter.compared_with.items() if not exists and name != "null"]:
+        name = shorten(missing[0], 100)
+        raise ReachToolError(
+            f"That selection compares with the field {name!r}, which no item has. "
+            f"Write text as {name!r}, in single quotes, and other values as `true` or `5`."
+        )
     return selected
 
 
 class _BoundedInterpreter(TreeInterpreter):
-    """Stops an expression that runs too long or builds too much, as `[@,@]` does when it is repeated."""
+    """Stops an expression that runs too long or builds too much, as `[@,@]` does when it is repeated.
+
+    `compared_with` says of each field on the right of a comparison whether any item has it. In `state != "paid"`,
+    JMESPath takes "paid" for a field, and so would select every item.
+    """
 
     def __init__(self, deadline: float) -> None:
         super().__init__()
         self._deadline = deadline
         self._built = 0
+        self.compared_with: dict[str, bool] = {}
 
     def visit(self, node: Any, *arguments: Any, **options: Any) -> Any:
         """Evaluate one node of the expression."""
         if time.monotonic() > self._deadline:
             raise ReachToolError("That selection takes too long. Use a simpler one.")
         (value,) = arguments
+        if node["type"] == "comparator":
+            self._note_comparison(*node["children"], value)
         if node["type"] == "multi_select_list" and value is not None:
             return [self._counted(self.visit(child, value)) for child in node["children"]]
         if node["type"] == "function_expression":
@@ -118,6 +132,11 @@ class _BoundedInterpreter(TreeInterpreter):
             return self._counted(super().visit(called, value))
         result = super().visit(node, value)
         return self._counted(result) if node["type"] == "key_val_pair" else result
+
+    def _note_comparison(self, left: Any, right: Any, item: Any) -> None:
+        if right["type"] == "field" and left["type"] != "literal":
+            exists = isinstance(item, dict) and right["value"] in item
+            self.compared_with[right["value"]] = exists or self.compared_with.get(right["value"], False)
 
     def _counted(self, value: Any) -> Any:
         self._count(len(compact_json(value)) if isinstance(value, str | list | dict) else 1)
