@@ -121,6 +121,10 @@ def test_an_error_names_the_line_and_what_has_happened(reach):
         ('await call_tool("send_coupon", customer=1)', "failed", '{"parameter": value}'),
         ('await call_tool("run_code", {"code": "1"})', "failed", "cannot call run_code"),
         ("import requests", "failed", "only standard modules"),
+        ("import csv, io", "failed", "csv.DictReader(text.splitlines(True))"),
+        ('row = {"a": 1}\ndel row["a"]', "failed", "Use pop"),
+        ("from datetime import UTC", "failed", "Use timezone.utc"),
+        ("import datetime as d\nd.datetime.now() < d.datetime.now(d.timezone.utc)", "failed", "time zone"),
         ('b"bytes"', "failed", "must be JSON data"),
     ],
 )
@@ -129,6 +133,11 @@ def test_an_error_says_how_to_fix_it(reach, store, code, status, said):
     assert (outcome.status, store.sent) == (status, [])
     assert said in outcome.text
     assert outcome.text.endswith("No side effects have happened.")
+
+
+def test_a_program_that_only_defines_a_function_is_not_taken_for_done(reach):
+    outcome = run(reach, 'async def main():\n    await call_tool("send_coupon", {"customer": 1})')
+    assert "It called no tool" in outcome.text
 
 
 def test_a_write_that_failed_is_reported_though_the_program_caught_it(reach):

@@ -13,6 +13,8 @@ from agent_reach.types.program import Answer
 _MAX_ERROR_CHARACTERS = 4000  # enough for a tool's definition
 _MAX_PRINTED_BEFORE_ERROR = 1000
 _MAX_CHANGES = 5
+_NO_VALUE = "The program has ended. Its last expression had no value."
+_NOTHING_DONE = f"{_NO_VALUE} It called no tool. If it defines main, end it with await main()."
 _SYNTAX_ERROR = "SyntaxError"
 _ABOUT_SHAPES = ("KeyError", "IndexError", "TypeError", "AttributeError", "json.JSONDecodeError")
 
@@ -22,6 +24,10 @@ _ADVICE = {
     "time limit exceeded": f"A program may compute for {SECONDS_TO_COMPUTE} seconds. Look for a loop that never ends.",
     "suspension limit": "The clock moves only with calls and sleeps. Look for a loop that never ends.",
     "MemoryError": f"A program may use {MAX_MEGABYTES} MB. Keep less data at a time.",
+    "No module named 'io'": "Read CSV with csv.DictReader(text.splitlines(True)), and write it with join.",
+    "'del' statement": "Use pop instead.",
+    "'UTC' from 'datetime'": "Use timezone.utc.",
+    "'datetime.datetime' and 'datetime.datetime'": "Only one has a time zone. Use datetime.now(timezone.utc).",
     "ModuleNotFoundError": "Do without it: there are only standard modules such as json, re, math, datetime and csv.",
     "NameError": 'A program keeps nothing from earlier ones. To call a tool, write await call_tool("name", {...}).',
     "NotImplementedError": "The sandbox runs a subset of Python. Write this more plainly.",
@@ -47,7 +53,7 @@ def success_of(
     """Return the outcome of a program that ran to its end, and a note on what its result may not say."""
     printed = ending.printed.rstrip("\n")
     result = "" if ending.value is None else as_text(ending.value) if ending.value != "" else '""'
-    text = "\n".join(filter(None, [printed, result])) or "The program has ended. Its last expression had no value."
+    text = "\n".join(filter(None, [printed, result])) or (_NO_VALUE if ending.last_line else _NOTHING_DONE)
     notes = [
         f"Note: the person who approved {call.name} changed its arguments to "
         f"{shorten(compact_json(call.arguments), 500)}. Tell the user."
