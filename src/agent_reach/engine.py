@@ -155,7 +155,7 @@ class Engine:
     async def approve(self, call_id: str, approval: Approval) -> Outcome:
         """Check a waiting call again, and run it where its session is. If it cannot run, it goes on waiting."""
         record = await self.ledger.get(call_id)
-        if record is not None and record.is_part_of_a_pause:
+        if record is not None and await self.pauses.concerns(record):
             return await self.pauses.approve(record, approval)
         if record is None or not record.can_be_approved:
             return await self.ledger.wait(call_id)

@@ -242,3 +242,40 @@ def test_a_program_that_runs_too_long_stops_between_calls_and_can_go_on(reach, s
     assert outcome.status == "cancelled"
     assert "exactly the same code" in outcome.text
     assert (run(reach, LOOP.format(tool="send_coupon")).value, store.sent) == (3, [1, 2, 3])
+
+
+def test_approving_one_call_of_a_batch_twice_does_not_run_it_ahead_of_the_others(reach, store):
+    paused = run(reach, BATCH_OF_REFUNDS)
+    second = paused.arguments["calls"][1]["id"]
+    assert [reach.approve(second).id for _ in range(2)] == [paused.id] * 2
+    assert store.refunded == []
+    assert (reach.approve(paused.id).value, store.refunded) == (3, [1, 2, 3])
+
+
+def test_a_programs_own_retry_does_not_repeat_a_write_that_finished_late(reach, store):
+    timed_out = threading.Event()
+
+    def ship(order: int) -> None:
+        store.sent.append(order)
+        timed_out.wait(5)
+
+    def wait_for_late_result() -> None:
+        timed_out.set()
+        while any(each.status == "unknown" for each in reach.pending()):
+            time.sleep(0.01)
+
+    reach.add(ship, risk="medium", timeout=0.05)
+    reach.add(wait_for_late_result, risk="low", timeout=5)
+    code = """
+for customer in (1, 2):
+    try:
+        await call_tool("ship", {"order": 7})
+    except RuntimeError as error:
+        said = str(error)
+        await call_tool("wait_for_late_result")
+        await call_tool("refund", {"customer": customer})
+said
+"""
+    outcome = reach.approve(reach.approve(run(reach, code).id).id)
+    assert store.sent == [7]
+    assert "was not repeated" in outcome.value

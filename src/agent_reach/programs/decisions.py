@@ -26,6 +26,12 @@ class ProgramDecisions:
     runner: ProgramRunner
     check: Callable[[CallRecord, object], Coroutine[Any, Any, Call]]
 
+    async def concerns(self, record: CallRecord) -> bool:
+        """Whether approving this record is a decision on a program. A call that is approved waits until that runs."""
+        if record.caller.position and record.can_be_approved and not record.is_part_of_a_pause:
+            return (await self._program_of(record)).status is not Status.STARTED
+        return record.is_part_of_a_pause
+
     async def approve(self, record: CallRecord, approval: Approval) -> Outcome:
         """Approve what the record's id names, and return how the program stands once it has gone on."""
         runner = self.runner

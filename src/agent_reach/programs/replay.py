@@ -35,6 +35,7 @@ OUT_OF_TIME = f"The program has run for {SECONDS_AT_A_STRETCH} seconds, and was 
 
 _TOO_MUCH = "Line {line}: a program's calls may return {most:,} characters in all. Ask for less."
 _DIVERGED = "Line {line}: the program did not make the same call when it went on, so it was stopped."
+_NOT_REPEATED = "This program has made the same call before, and it may have happened, so it was not repeated."
 _IN_DOUBT = (
     "The program has stopped at a call that may or may not have happened. It goes on by itself when a person has "
     "checked. Tell the user, and do not make the call again."
@@ -78,6 +79,7 @@ class ProgramReplay:
     # An unknown outcome enters the journal only if the program catches its error and goes on. Otherwise the program
     # waits for a person, and then gets what they found.
     _in_doubt: dict[int, Answer] = field(default_factory=dict)
+    _unknown: dict[int, Answer] = field(default_factory=dict)  # those, and the journal's
     _last_round: list[Answered] = field(default_factory=list)
     _failed_writes: list[Answered] = field(default_factory=list)
     _why_still_waiting: str = ""
@@ -95,6 +97,7 @@ class ProgramReplay:
         program = self.program
         self._journal, self._recorded = await asyncio.to_thread(self.state.stores.programs.progress, program.id)
         self._characters = sum(map(_size_of, self._journal.values()))
+        self._unknown = {number: answer for number, answer in self._journal.items() if answer.is_unknown}
         if program.earlier:
             key = self.caller.conversation_key
             records = await asyncio.to_thread(self.state.stores.programs.calls_in, key, program.earlier)
@@ -148,7 +151,7 @@ class ProgramReplay:
         answers = {}
         for call, outcome in zip(calls, await asyncio.gather(*map(self._outcome_for, calls)), strict=True):
             if outcome.status is Status.UNKNOWN:
-                self._in_doubt[call.number] = _answer_of(call, outcome)
+                self._in_doubt[call.number] = self._unknown[call.number] = _answer_of(call, outcome)
             elif outcome.status is not Status.NEEDS_APPROVAL:
                 answers[call.number] = _answer_of(call, outcome)
         self._characters += sum(map(_size_of, answers.values()))
@@ -160,11 +163,7 @@ class ProgramReplay:
         record = self._recorded.get(call.number)
         if record is not None and record.decided_at is not None and record.can_be_approved:
             outcome = await self._run_approved(record)
-        elif (
-            record is None
-            or record.was_interrupted
-            or (is_failure(record.outcome) and record.resolved_by is not None)  # it may be made again
-        ):
+        elif record is None or record.was_interrupted or _may_be_made_again(record):
             outcome = await self._make(call)
         else:
             outcome = record.outcome
@@ -177,6 +176,8 @@ class ProgramReplay:
             raise _Halt(Status.CANCELLED, OUT_OF_TIME) from None
 
     async def _make(self, call: ProgramCall) -> Outcome:
+        if self._repeats_an_unknown_call(call):
+            return Outcome(Status.REFUSED, _NOT_REPEATED)
         caller = replace(self.caller, position=ProgramPosition(self.program.id, call.number, self.claim))
         if self._made_earlier and (tool := self._tool_of(call)) and not tool.is_repeatable:
             with suppress(CallRejected):  # the engine rejects it too, and reports that
@@ -184,6 +185,12 @@ class ProgramReplay:
                 if earlier := self._made_earlier.get(valid.digest):
                     return earlier
         return await self.pipeline.call(call.name, call.arguments, caller)
+
+    def _repeats_an_unknown_call(self, call: ProgramCall) -> bool:
+        """Outside a conversation the ledger allows that once a late result has come, which a program never sees."""
+        digest = _digest_of(call)
+        same = (number for number, answer in self._unknown.items() if answer.digest == digest)
+        return any(number not in self._recorded or not _may_be_made_again(self._recorded[number]) for number in same)
 
     def _by_digest(self, records: list[CallRecord]) -> dict[str, Outcome]:
         """A call that failed may have had part of its effect. One that the approver changed counts in both versions."""
@@ -254,10 +261,16 @@ def for_program(execution: Execution, outcome: Outcome) -> Outcome:
     return replace(outcome, value=text)
 
 
+def _may_be_made_again(record: CallRecord) -> bool:
+    return is_failure(record.outcome) and record.resolved_by is not None
+
+
 def _answer_of(call: ProgramCall, outcome: Outcome) -> Answer:
     """The value goes through JSON, so that the program sees the same now as when it is replayed."""
     if outcome.status is not Status.OK:
-        return Answer(_digest_of(call), time.time(), error=error_of(call, outcome))
+        return Answer(
+            _digest_of(call), time.time(), error=error_of(call, outcome), is_unknown=outcome.status is Status.UNKNOWN
+        )
     value = outcome.text if outcome.name in BUILT_IN_NAMES else outcome.value
     return Answer(_digest_of(call), time.time(), json.loads(as_json(value)))
 
