@@ -120,7 +120,7 @@ class _BoundedInterpreter(TreeInterpreter):
             raise ReachToolError("That selection takes too long. Use a simpler one.")
         (value,) = arguments
         if node["type"] == "comparator":
-            self._note_comparison(*node["children"], value)
+            self._note_comparison(node, value)
         if node["type"] == "multi_select_list" and value is not None:
             return [self._counted(self.visit(child, value)) for child in node["children"]]
         if node["type"] == "function_expression":
@@ -133,7 +133,8 @@ class _BoundedInterpreter(TreeInterpreter):
         result = super().visit(node, value)
         return self._counted(result) if node["type"] == "key_val_pair" else result
 
-    def _note_comparison(self, left: Any, right: Any, item: Any) -> None:
+    def _note_comparison(self, comparison: Any, item: Any) -> None:
+        left, right = comparison["children"]
         if right["type"] == "field" and left["type"] != "literal":
             exists = isinstance(item, dict) and right["value"] in item
             self.compared_with[right["value"]] = exists or self.compared_with.get(right["value"], False)
