@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 from starlette.testclient import TestClient
 
@@ -5,6 +7,7 @@ from agent_reach import Agent, Context, ReachConfig
 from agent_reach.server.app import application
 from agent_reach.server.auth import Principal
 
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 SETTINGS = {"encoder": "keywords", "router_top_k": 1, "retry_delay": 0, "state": "state.db"}
 GRANTS = {
     "owners": Principal(Context(), "owner", is_owner=True),
@@ -24,3 +27,13 @@ def console(closing):
         return client
 
     return console
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = shutil.which("chromium")
+    assert chromium, "These tests need chromium on PATH."
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
+        yield browser

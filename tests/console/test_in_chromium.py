@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,7 +14,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from fastapi import FastAPI
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from agent_reach import Agent, ReachConfig, Tool
 from agent_reach.server import create_app
@@ -27,7 +26,6 @@ from tests.oauth_server import Notes, Provider, listening
 
 pytestmark = pytest.mark.browser
 
-OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 MARKUP = (
     """</title></pre>"'><img src=x id=planted onerror="document.title='ran'"><script>document.title='ran'</script>"""
 )
@@ -41,14 +39,6 @@ NOTES = f"""
         return text
 """
 SERVED = ["--tools", str(SHOP), "--tools", "notes.py", "--state", "state.db"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "These tests need chromium on PATH."
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=OFFLINE) as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -63,7 +63,7 @@ def test_an_odd_address_gets_a_page(console):
         "/playground?q=a&budget=0": 422,
         "/misses/export?form=xls": 422,
         "/tools/one?name=nothing": 404,
-        "/static/phrases.toml": 404,
+        "/static/common.toml": 404,
         "/misses/teach": 404,
     }
     answers = {address: client.get(f"/console{address}") for address in expected}

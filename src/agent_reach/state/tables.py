@@ -24,7 +24,7 @@ from typing_extensions import override
 
 from agent_reach.types.context import ConversationKey
 
-REVISION = "0014"
+REVISION = "0015"
 VERSION_TABLE = "reach_version"
 
 _ESCAPED = re.compile("\x01([\x01\x02])")
@@ -112,12 +112,15 @@ calls = Table(
     Column("erased", Boolean, nullable=False, server_default=false()),  # it is kept only so that it cannot be repeated
     Column("holder", Text),  # with `session`, the call's `Affinity`
     Column("session", Text),
+    Column("resolved_at", Double),
     Column("program", Text),  # the id of the program that made this call; in a program's own row, its own id
     Column("position", Integer),  # the call's number in its program; in a program's own row, where it last paused
     Index("reach_calls_by_program", "program"),
     Index("reach_calls_by_asked_digest", "asked_digest"),
     Index("reach_calls_by_owner", "user_id", "conversation", "digest"),
     Index("reach_calls_by_status", "status"),
+    Index("reach_calls_by_decision", "decided_at"),
+    Index("reach_calls_by_resolution", "resolved_at"),
 )
 
 # What each call of an unfinished program has given it.

@@ -1,4 +1,4 @@
-"""Chooses the console's language, and looks up its phrases in phrases.toml."""
+"""Chooses the console's language, and looks up its phrases in the folder phrases."""
 
 import re
 import tomllib
@@ -10,7 +10,8 @@ _PREFERENCE = re.compile(r"\s*([a-z]+)[\w-]*\s*(?:;\s*q=([01](?:\.\d*)?))?")
 
 PHRASES: dict[str, list[str]] = {
     f"{section}.{name}": translations
-    for section, phrases in tomllib.loads((files(__package__) / "phrases.toml").read_text("utf-8")).items()
+    for file in (files(__package__) / "phrases").iterdir()
+    for section, phrases in tomllib.loads(file.read_text("utf-8")).items()
     for name, translations in phrases.items()
 }
 

@@ -1,21 +1,17 @@
-"""Signing in and out, the static files, and the page for unknown URLs."""
+"""Signing in and out."""
 
-from importlib.resources import files
 from typing import Annotated
 
 from fastapi import Form
 from starlette.responses import RedirectResponse, Response
 
-from agent_reach.server.auth import LOGIN, STATIC, TokenStore
+from agent_reach.server.auth import LOGIN, TokenStore
 from agent_reach.server.console.page import CurrentPage, PageContext, page_router
 
 router = page_router()
-token_router = page_router()
-
-_MEDIA_TYPES = {"console.css": "text/css", "icon.svg": "image/svg+xml"}
 
 
-@token_router.api_route(LOGIN, methods=["GET", "HEAD"])
+@router.api_route(LOGIN, methods=["GET", "HEAD"])
 def login(ctx: CurrentPage, token: str = "") -> Response:
     """Sign in with a token in the URL, or show the form. `AuthMiddleware` sends anyone not signed in here."""
     if token:
@@ -24,13 +20,13 @@ def login(ctx: CurrentPage, token: str = "") -> Response:
     return RedirectResponse(ctx.link(), 303) if principal and principal.is_owner else _login_form(ctx, was_wrong=False)
 
 
-@token_router.post(LOGIN)
+@router.post(LOGIN)
 def log_in(ctx: CurrentPage, token: Annotated[str, Form()] = "") -> Response:
     """Sign in with the token from the form."""
     return _sign_in(ctx, token)
 
 
-@token_router.post("/console/logout")
+@router.post("/console/logout")
 def log_out(ctx: CurrentPage) -> Response:
     """Delete the cookie, and go to the login page."""
     response = RedirectResponse(ctx.link("login"), 303)
@@ -38,29 +34,8 @@ def log_out(ctx: CurrentPage) -> Response:
     return response
 
 
-@router.get(STATIC + "{name}")
-def static(ctx: CurrentPage, name: str) -> Response:
-    """Serve the stylesheet or the icon."""
-    if name not in _MEDIA_TYPES:
-        return not_found(ctx)
-    return Response((files(__package__) / "static" / name).read_bytes(), media_type=_MEDIA_TYPES[name])
-
-
-@router.get("/")
-@router.get("/console/")
-def home(ctx: CurrentPage) -> Response:
-    """Redirect to the overview."""
-    return RedirectResponse(ctx.link(), 303)
-
-
-@router.get("/console/{rest:path}")
-def not_found(ctx: CurrentPage) -> Response:
-    """Show the error page for an unknown URL."""
-    return ctx.error_page(404, "problem.nowhere")
-
-
 def _tokens(ctx: PageContext) -> TokenStore:
-    assert ctx.console.tokens is not None  # or `token_router` would not be served
+    assert ctx.console.tokens is not None  # or `router` would not be served
     return ctx.console.tokens
 
 

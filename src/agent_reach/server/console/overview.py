@@ -22,7 +22,7 @@ _PAGE_SIZE = 15
 
 
 class Alert(NamedTuple):
-    """A banner on the overview. `phrase` is a key of phrases.toml, which `values` fill in."""
+    """A banner on the overview. `phrase` is the key of a phrase, which `values` fill in."""
 
     tone: Tone
     phrase: str

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
@@ -22,6 +22,7 @@ from agent_reach.server.auth import CONSOLE, TokenStore
 from agent_reach.server.console.catalog_summary import CatalogInspector
 from agent_reach.server.console.formats import FILTERS
 from agent_reach.server.console.i18n import LANGUAGES, preferred_language, translate, translate_code
+from agent_reach.server.console.messages import translate_message
 from agent_reach.text import encodable
 
 _HEADERS = {
@@ -45,7 +46,7 @@ Item = TypeVar("Item")
 class Notice(NamedTuple):
     """A banner that reports what a form did.
 
-    `phrase` is a key of phrases.toml, whose text may include `tool`. `detail` is shown untranslated.
+    `phrase` is the key of a phrase, whose text may include `tool`. `detail` is shown untranslated.
     """
 
     tone: Tone
@@ -79,6 +80,17 @@ class ListPage(Generic[Item]):
     number: int
     last: int
     total: int
+
+
+class Sorting(NamedTuple):
+    """How a table is sorted: by which `column`, and whether in reverse of that column's most useful order."""
+
+    column: str
+    reverse: bool = False
+
+    def apply(self, rows: Iterable[Item], keys: Mapping[Any, Callable[[Item], Any]]) -> list[Item]:
+        """Sort rows by their column's function in `keys`. Rows that tie keep their order."""
+        return sorted(rows, key=keys[self.column], reverse=self.reverse)
 
 
 class ConsoleState(NamedTuple):
@@ -122,6 +134,7 @@ class PageContext:
         common = {
             "t": partial(translate, self.language),
             "named": partial(translate_code, self.language),
+            "message": partial(translate_message, self.language),
             "language": self.language,
             "link": self.link,
             "here": self._here,
