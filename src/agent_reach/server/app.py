@@ -24,6 +24,7 @@ from agent_reach.server.api import accounts, approvals, calls, conversations, mo
 from agent_reach.server.api.deps import ERROR_RESPONSES, add_error_handlers
 from agent_reach.server.auth import Authenticator, Principal, TokenStore, principals_by_token
 from agent_reach.server.console import add_console
+from agent_reach.server.console.sessions import ConsoleSessions
 from agent_reach.server.limits import LimitsMiddleware, check_rate
 from agent_reach.server.mcp import mcp_server
 from agent_reach.server.mcp_relay import McpRequest
@@ -45,7 +46,7 @@ def create_app(
         agent: The agent whose tools and model are served.
         authenticate: A sync or async function that returns a request's caller, or None to answer 401. It may raise an
             `HTTPException`, and cannot read the body. Scopes such as `reach:approve` allow what they allow a token.
-            `reach:owner` gives the owner's powers, which include the console, unless the context has a tenant.
+            `reach:owner` gives the owner's powers, which include the whole console, unless the context has a tenant.
             Without this function, the settings `token`, `tokens` and `oidc` identify the callers.
 
     Raises:
@@ -100,10 +101,11 @@ def application(
     reach.engine.accounts.has_anonymous_callers |= isinstance(source, Authenticator)
     if oidc:
         app.include_router(discovery.router, include_in_schema=False)
-    add_console(app, reach, source if isinstance(source, TokenStore) else None)
+    sessions = ConsoleSessions(reach.engine.state, source, oidc) if isinstance(source, TokenStore) else None
+    add_console(app, reach, sessions)
     add_error_handlers(app)
     limited = LimitsMiddleware(app, reach.config.request_rate, source.limit_key)
-    return AuthMiddleware(limited, source, hosts, oidc, reach.config.console_url)
+    return AuthMiddleware(limited, app, source, hosts)
 
 
 class _McpEndpoint:

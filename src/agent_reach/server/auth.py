@@ -30,9 +30,11 @@ MIN_TOKEN_LENGTH = 16
 
 CONSOLE = "/console"
 LOGIN = "/console/login"
+LOGOUT = "/console/logout"
 CONNECT = "/console/connect/"
 STATIC = "/console/static/"
 
+_APPROVERS_PAGES = ("approvals", "calls", "decisions")
 _SCOPES = (APPROVE_SCOPE, APPROVE_OWN_SCOPE, EDIT_SCOPE, STATS_SCOPE, EXPORT_SCOPE)
 
 
@@ -71,6 +73,15 @@ class Principal:
     def may_read_stats(self) -> bool:
         """Whether this caller may read statistics and metrics."""
         return self.is_owner or STATS_SCOPE in self.context.scopes
+
+    @property
+    def may_use_console(self) -> bool:
+        """Whether any page of the console is open to this caller."""
+        return self.is_owner or self.own_approver is not None
+
+    def may_open(self, path: str) -> bool:
+        """Whether this caller may use the console's page or form at `path`. The page chooses which calls they see."""
+        return self.is_owner or (self.may_use_console and is_under(path, _APPROVERS_PAGES))
 
     def conversation(self, named: str | None = None, idempotency_key: str | None = None) -> str | None:
         """Return the conversation that a request acts in. Each request of an anonymous caller has a new one.
@@ -115,36 +126,29 @@ def check_scopes(holder: str, scopes: Collection[str]) -> None:
 
 
 class TokenStore:
-    """Finds the principal of a bearer token, or of the cookie that signs the owner in to the console."""
+    """Finds the principal of a static token."""
 
     def __init__(self, principals: Mapping[str, Principal]) -> None:
-        self._principals: Mapping[str, Principal] = {}
+        self.principals: Mapping[str, Principal] = {}
         self.replace(principals)
 
     def replace(self, principals: Mapping[str, Principal]) -> None:
         """Accept these tokens and no others. An unchanged token keeps its principal, and with it its rate limit."""
-        kept = {token: each for token, each in self._principals.items() if principals.get(token) == each}
-        self._principals = {**principals, **kept}
-        token, self.owner = next((token, each) for token, each in self._principals.items() if each.is_owner)
-        # A browser sends a cookie to every port of a host, so the cookie is not the token and opens only the console.
-        self.cookie_name = "reach_" + hmac.digest(token.encode(), b"name", "sha256").hex()[:8]
-        self.cookie = hmac.digest(token.encode(), b"console", "sha256").hex()
+        kept = {token: each for token, each in self.principals.items() if principals.get(token) == each}
+        self.principals = {**principals, **kept}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._principals)
+        return iter(self.principals)
 
     def principal_for(self, offered: str) -> Principal | None:
         """Return the principal of a token, or None if the token is unknown."""
-        matches = (each for token, each in self._principals.items() if _matches_secret(token, offered.strip()))
+        matches = (each for token, each in self.principals.items() if _matches_secret(token, offered.strip()))
         return next(matches, None)
 
-    def principal_of(self, request: Request, *, by_cookie: bool) -> Principal | None:
-        """Return the principal of a request's bearer token. Without one, and if `by_cookie`, try the cookie."""
+    def principal_of(self, request: Request) -> Principal | None:
+        """Return the principal of a request's bearer token, or None."""
         scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer":
-            return self.principal_for(offered)
-        cookie = request.cookies.get(self.cookie_name, "") if by_cookie else None
-        return self.owner if cookie is not None and _matches_secret(self.cookie, cookie) else None
+        return self.principal_for(offered) if scheme.lower() == "bearer" else None
 
     @staticmethod
     def limit_key(principal: Principal) -> Hashable:
@@ -185,6 +189,16 @@ class Authenticator:
     def limit_key(principal: Principal) -> Hashable:
         """Return what a request is counted under: each user of each tenant has their own limits."""
         return Caller.of(principal.context, None).conversation_key
+
+
+def has_bearer_token(request: Request) -> bool:
+    """Whether a request offers a bearer token, valid or not."""
+    return request.headers.get("authorization", "").lower().startswith("bearer ")
+
+
+def is_under(path: str, pages: Collection[str]) -> bool:
+    """Whether `path` is one of these pages of the console, or below one."""
+    return f"{path}/".startswith(tuple(f"{CONSOLE}/{page}/" for page in pages))
 
 
 def error_response(status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from agent_reach.background import BackgroundLoop
 from agent_reach.errors import ConfigError
+from agent_reach.server.access import AuthMiddleware
 from agent_reach.server.api.deps import encode_sse
 from agent_reach.server.auth import CONSOLE
 from agent_reach.server.limits import MAX_ANONYMOUS_BYTES, read_body, replay_body
@@ -109,7 +110,7 @@ class DrainingMiddleware:
             body = None
         if body is None:
             refusal = _error_body(scope, INTERNAL_ERROR, _STOPPING)
-            await JSONResponse(refusal, 503, {"Retry-After": "1"})(scope, receive, send)
+            await _send_error(self._app, JSONResponse(refusal, 503, {"Retry-After": "1"}), scope, receive, send)
         else:
             await self._serve(scope, replay_body(body, receive), send)
 
@@ -122,7 +123,7 @@ class DrainingMiddleware:
         except asyncio.CancelledError:  # uvicorn would log a traceback for each request that it has cut off itself
             if not self.is_over:
                 raise
-            await response.cut_off(scope, receive)
+            await response.cut_off(self._app, scope, receive)
         finally:
             self._open -= weight
 
@@ -138,9 +139,10 @@ class _TrackedResponse:
         self._last = message
         return self._send(message)
 
-    async def cut_off(self, scope: Scope, receive: Receive) -> None:
+    async def cut_off(self, app: ASGIApp, scope: Scope, receive: Receive) -> None:
         if self._last is None:  # not 503, which invites another try
-            await JSONResponse(_error_body(scope, CONNECTION_CLOSED, _CUT_OFF), 500)(scope, receive, self._send)
+            error = JSONResponse(_error_body(scope, CONNECTION_CLOSED, _CUT_OFF), 500)
+            await _send_error(app, error, scope, receive, self._send)
         elif scope["path"] in ("/v1/chat", "/mcp") and self._last.get("more_body", "status" in self._last):
             last_event = encode_sse("error", {"detail": _CUT_OFF}) if scope["path"] == "/v1/chat" else b""
             await self._send({"type": "http.response.body", "body": last_event})
@@ -158,6 +160,10 @@ async def _serve(draining: DrainingMiddleware, listener: socket.socket) -> None:
 def _is_not_about_an_upgrade(record: logging.LogRecord) -> bool:
     """Java's client offers HTTP/2 with every request. That is served all the same, so it deserves no warning."""
     return not str(record.msg).startswith(("Unsupported upgrade request", "No supported WebSocket library"))
+
+
+async def _send_error(app: ASGIApp, error: JSONResponse, scope: Scope, receive: Receive, send: Send) -> None:
+    await (app.refuse(error, scope, receive, send) if isinstance(app, AuthMiddleware) else error(scope, receive, send))
 
 
 def _error_body(scope: Scope, mcp_code: int, message: str) -> dict[str, object]:

@@ -127,6 +127,11 @@ class _SigningKeys:
         self._tried_at = time.monotonic()
 
 
+def expiry_of(token: str) -> float:
+    """Return when a token that has been verified expires, as a Unix time."""
+    return float(jwt.decode(token, options={"verify_signature": False})["exp"])
+
+
 async def provider_metadata(client: httpx2.AsyncClient, issuer: str) -> dict[str, Any]:
     """Return a provider's discovery document. Raises `httpx2.HTTPError` or `ValueError`."""
     response = await client.get(f"{issuer.rstrip('/')}/.well-known/openid-configuration")

@@ -37,6 +37,7 @@ _DELETED_WHOLE = (
     tables.handovers,
     tables.user_approvals,
     tables.credentials,
+    tables.console_sessions,
 )
 _ERASED_REPLY = json.dumps(
     {"text": "This reply has been erased.", "stopped": False, "usage": {}, "calls": [], "pending": []}
@@ -68,6 +69,7 @@ class ErasureStore:
                     _erase_rows(connection, owners._replace(conversation=conversation))
             if owners.user is None and owners.conversation is None:
                 connection.execute(tables.auto_approved.delete().filter_by(tenant=owners.tenant))
+            connection.execute(tables.console_notices.delete())  # anyone's may quote what is erased
             _announce(connection, [owners, *(owners._replace(conversation=run_id) for run_id in plans)])
         self._database.discard_old_content()
 

@@ -2,6 +2,7 @@
 
 from agent_reach.config import ReachConfig
 from agent_reach.state.approvals import ApprovalTokenStore, AutoApprovedTools, UserApprovalStore
+from agent_reach.state.console import ConsoleStore
 from agent_reach.state.conversations import ConversationLocks, MessageStore
 from agent_reach.state.credentials import CredentialStore
 from agent_reach.state.database import Database
@@ -46,6 +47,7 @@ class Stores:
         self.jobs = JobStore(database, self.outbox)
         self.messages = MessageStore(database)
         self.credentials = CredentialStore(database)
+        self.console = ConsoleStore(database)
         self.pins = PinStore(database)
         self.approval_tokens = ApprovalTokenStore(database)
         self.results = ResultStore(database)

@@ -24,7 +24,7 @@ from typing_extensions import override
 
 from agent_reach.types.context import ConversationKey
 
-REVISION = "0015"
+REVISION = "0016"
 VERSION_TABLE = "reach_version"
 
 _ESCAPED = re.compile("\x01([\x01\x02])")
@@ -341,6 +341,25 @@ credentials = Table(
     Column("value", LargeBinary, nullable=False),  # encrypted
     Column("expires_at", Double),
     _tenant(),
+)
+
+# Who is signed in to the console. A session belongs to no conversation.
+console_sessions = Table(
+    "reach_console_sessions",
+    metadata,
+    Column("key", Text, primary_key=True),
+    *(Column(name, Text, nullable=False) for name in ("user_id", "conversation", "scopes")),
+    Column("expires_at", Double, nullable=False),
+    _tenant(),
+)
+
+# What the console's forms did lately, for the pages to which they lead.
+console_notices = Table(
+    "reach_console_notices",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("data", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
 )
 
 breakers = Table(

@@ -3,16 +3,16 @@
 from fastapi import FastAPI
 
 from agent_reach.reach import Reach
-from agent_reach.server.auth import TokenStore
 from agent_reach.server.console import approvals, connect, login, misses, overview, playground, static, tools, traces
 from agent_reach.server.console.catalog_summary import CatalogInspector
-from agent_reach.server.console.page import ConsoleState, Notices
+from agent_reach.server.console.page import ConsoleState
+from agent_reach.server.console.sessions import ConsoleSessions
 
 
-def add_console(app: FastAPI, reach: Reach, tokens: TokenStore | None) -> None:
-    """Add the console's pages to `app`. Without `tokens`, signing in is left to an outer application."""
-    app.state.console = ConsoleState(reach, tokens, CatalogInspector(reach), Notices())
-    if tokens is not None:
+def add_console(app: FastAPI, reach: Reach, sessions: ConsoleSessions | None) -> None:
+    """Add the console's pages to `app`. Without `sessions`, signing in is left to an outer application."""
+    app.state.console = ConsoleState(reach, sessions, CatalogInspector(reach))
+    if sessions is not None:
         app.include_router(login.router, include_in_schema=False)
     # `static` comes last, because it has the catch-all route.
     for page in (overview, playground, traces, misses, approvals, tools, connect, static):

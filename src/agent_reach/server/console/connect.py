@@ -3,6 +3,7 @@
     link ─▶ the user shows who they are ─▶ the server's own sign-in ─▶ callback
 
 Unlike the other pages, these are open to every user. A cookie ties the callback to the browser that began.
+Signing in to the console with a company account takes the same way through the company's provider.
 """
 
 import asyncio
@@ -10,15 +11,14 @@ from typing import Annotated
 
 from fastapi import Form
 from mcp.client.oauth import OAuthError
-from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from agent_reach.accounts.account import Account, explain
 from agent_reach.accounts.links import SECONDS_VALID, Ticket
-from agent_reach.server.auth import CONNECT, Principal
+from agent_reach.server.auth import CONNECT, LOGIN, Principal
+from agent_reach.server.console.login import login_form, principal_for, sign_in
 from agent_reach.server.console.page import CurrentPage, PageContext, page_router
 from agent_reach.server.discovery import public_url
-from agent_reach.server.oidc import OidcVerifier, TokenRefused
 from agent_reach.sources.mcp.oauth import OAuthOptions
 from agent_reach.types.context import Caller
 
@@ -42,9 +42,17 @@ async def use_link(
     """Check who the user is, or send them to the company's provider to show that."""
     if (ticket := await asyncio.to_thread(ctx.engine.accounts.tickets.find, "link", link)) is None:
         return _page(ctx, "gone", status=410)
-    if by_oidc and _oidc(ctx):
+    if by_oidc and ctx.oidc:
         return await _start(ctx, ticket._replace(link=link))
-    return await _connect(ctx, link, ticket, ctx.request.state.principal or await _principal_for(ctx, token))
+    return await _connect(ctx, link, ticket, ctx.principal or await principal_for(ctx, token))
+
+
+@router.get(LOGIN + "/oidc")
+async def log_in_at_provider(ctx: CurrentPage, next: str = "") -> Response:
+    """Send a person to the company's provider. Their ticket names no user, and its link is the page that they want."""
+    if ctx.oidc is None:
+        return ctx.error_page(404, "problem.nowhere")
+    return await _start(ctx, Ticket(_PROVIDER, "", "", link=next or "approvals"))
 
 
 @router.get(CONNECT + "callback/{issuer}")
@@ -62,9 +70,11 @@ async def callback(ctx: CurrentPage, issuer: str) -> Response:
         tokens = await account.auth.get_tokens()
         await account.auth.delete_tokens(revoke=False)  # revoking could end the user's other sessions there
     except OAuthError as error:
-        return _page(ctx, "failed", ticket, 400, detail=explain(error))
-    principal = await _principal_for(ctx, tokens.access_token if tokens else "")
-    return await _connect(ctx, ticket.link, ticket._replace(link=""), principal)
+        return _failure(ctx, ticket, 400, error)
+    token = tokens.access_token if tokens else ""
+    if _is_for_console(ticket):
+        return await sign_in(ctx, token, ticket.link)
+    return await _connect(ctx, ticket.link, ticket._replace(link=""), await principal_for(ctx, token))
 
 
 async def _connect(ctx: PageContext, link: str, ticket: Ticket, principal: Principal | None) -> Response:
@@ -84,9 +94,11 @@ async def _start(ctx: PageContext, ticket: Ticket) -> Response:
         scopes = () if ticket.link else ticket.scopes
         request = await account.auth.start_authorization(session_id=cookie, additional_scopes=scopes)
     except OAuthError as error:
-        return _page(ctx, "failed", ticket, 502, detail=explain(error))
-    # A link and not a redirect, since the pages' policy lets no form lead to another site.
-    response = _page(ctx, "identify" if ticket.link else "authorize", ticket, onward=request.url)
+        return _failure(ctx, ticket, 502, error)
+    if _is_for_console(ticket):
+        response: Response = RedirectResponse(request.url, 303)
+    else:  # a link and not a redirect, since the pages' policy lets no form lead to another site
+        response = _page(ctx, "identify" if ticket.link else "authorize", ticket, onward=request.url)
     is_secure = _callbacks(ctx).startswith("https:")
     response.set_cookie(_COOKIE, cookie, SECONDS_VALID, path=ctx.link("connect"), secure=is_secure, httponly=True)
     return response
@@ -100,7 +112,7 @@ def _account(ctx: PageContext, ticket: Ticket, cookie: str) -> Account | None:
     if not ticket.link:
         server = ctx.engine.servers.get(ticket.server)
         return server.accounts.account(ticket.person, _callbacks(ctx)) if server and server.accounts else None
-    if (oidc := _oidc(ctx)) is None:
+    if (oidc := ctx.oidc) is None:
         return None
     setting = oidc.setting
     secret = setting.client_secret.get_secret_value() if setting.client_secret else None
@@ -109,18 +121,14 @@ def _account(ctx: PageContext, ticket: Ticket, cookie: str) -> Account | None:
     return Account(ctx.engine.accounts.vault, ticket.person, _PROVIDER, url, options, _callbacks(ctx), cookie)
 
 
-async def _principal_for(ctx: PageContext, token: str) -> Principal | None:
-    if ctx.console.tokens and (principal := ctx.console.tokens.principal_for(token)):
-        return principal
-    try:
-        return await oidc.principal_for(token.strip()) if (oidc := _oidc(ctx)) else None
-    except (TokenRefused, HTTPException):
-        return None
+def _is_for_console(ticket: Ticket) -> bool:
+    return ticket.server == _PROVIDER and bool(ticket.link)
 
 
-def _oidc(ctx: PageContext) -> OidcVerifier | None:
-    oidc: OidcVerifier | None = ctx.request.app.state.oidc
-    return oidc
+def _failure(ctx: PageContext, ticket: Ticket, status: int, error: OAuthError) -> Response:
+    if _is_for_console(ticket):
+        return login_form(ctx, ticket.link, "login.provider_failed", status, explain(error))
+    return _page(ctx, "failed", ticket, status, detail=explain(error))
 
 
 def _callbacks(ctx: PageContext) -> str:
@@ -147,6 +155,6 @@ def _page(
         onward=onward,
         detail=detail,
         was_wrong=was_wrong,
-        has_tokens=ctx.console.tokens is not None,
-        has_oidc=_oidc(ctx) is not None,
+        has_tokens=ctx.console.sessions is not None,
+        has_oidc=ctx.oidc is not None,
     )

@@ -1,13 +1,16 @@
 """What the console's pages share: the request's context, rendering, security headers, error pages and pagination."""
 
+import asyncio
+import json
 import math
 import secrets
-from collections import deque
+import time
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import APIRouter, Depends, Request
 from fastapi.exceptions import RequestValidationError
@@ -18,14 +21,17 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from agent_reach.errors import ReachError, StateError
 from agent_reach.reach import Reach
-from agent_reach.server.auth import CONSOLE, TokenStore
+from agent_reach.server.auth import CONSOLE, Principal
 from agent_reach.server.console.catalog_summary import CatalogInspector
 from agent_reach.server.console.formats import FILTERS
 from agent_reach.server.console.i18n import LANGUAGES, preferred_language, translate, translate_code
 from agent_reach.server.console.messages import translate_message
+from agent_reach.server.console.sessions import ConsoleSessions
+from agent_reach.server.oidc import OidcVerifier
 from agent_reach.text import encodable
+from agent_reach.types.context import Caller
 
-_HEADERS = {
+SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; "
         "frame-ancestors 'none'"
@@ -36,8 +42,8 @@ _HEADERS = {
 }
 _LANGUAGE_COOKIE = "reach_language"
 _LANGUAGE_COOKIE_SECONDS = 365 * 86_400
-_ONE_TIME_PARAMETERS = ("lang", "notice", "token")  # not carried over to links and redirects
-_MAX_NOTICES = 100
+_ONE_TIME_PARAMETERS = ("lang", "notice", "token")
+_NOTICE_SECONDS = 600
 
 Tone = Literal["good", "warn", "bad"]
 Item = TypeVar("Item")
@@ -53,23 +59,6 @@ class Notice(NamedTuple):
     phrase: str
     tool: str = ""
     detail: str = ""
-
-
-class Notices:
-    """Keeps the newest notices in memory, so that a redirect needs to carry only an id."""
-
-    def __init__(self) -> None:
-        self._newest = deque[tuple[str, Notice]](maxlen=_MAX_NOTICES)
-
-    def add(self, notice: Notice) -> str:
-        """Store a notice, and return its id."""
-        notice_id = secrets.token_hex(6)
-        self._newest.append((notice_id, notice))
-        return notice_id
-
-    def find(self, notice_id: str) -> Notice | None:
-        """Return the notice with this id, if it is still kept."""
-        return dict(self._newest.copy()).get(notice_id)
 
 
 @dataclass(frozen=True)
@@ -97,9 +86,8 @@ class ConsoleState(NamedTuple):
     """What all requests to the console share."""
 
     reach: Reach
-    tokens: TokenStore | None
+    sessions: ConsoleSessions | None
     inspector: CatalogInspector
-    notices: Notices
 
 
 class PageContext:
@@ -116,12 +104,33 @@ class PageContext:
         requested = request.query_params.get("lang"), request.cookies.get(_LANGUAGE_COOKIE)
         chosen = next((code for code in requested if code in LANGUAGES), None)
         self.language = chosen or preferred_language(request.headers.get("accept-language", ""))
+        self._shown_notice: Notice | None = None
+        self._new_notice: tuple[str, Notice] | None = None
+
+    @property
+    def principal(self) -> Principal | None:
+        """Who is signed in. This is None only on the pages for signing in, and on those that refuse a request."""
+        principal: Principal | None = self.request.state.principal
+        return principal
 
     @property
     def approver(self) -> str | None:
-        """The name under which the signed-in owner's decisions are recorded."""
-        name: str | None = self.request.state.principal.approver
-        return name
+        """The name under which the decisions of the person who is signed in are recorded."""
+        return self.principal.own_approver if self.principal else None
+
+    @property
+    def oidc(self) -> OidcVerifier | None:
+        """The verifier of the company's tokens, if a provider is set."""
+        oidc: OidcVerifier | None = self.request.app.state.oidc
+        return oidc
+
+    @property
+    def is_secure(self) -> bool:
+        """Whether the browser uses HTTPS, perhaps as far as a proxy. A false claim only makes its own cookie Secure."""
+        headers, public = self.request.headers, urlsplit(self.reach.config.console_url or "")
+        schemes = [self.request.scope["scheme"], headers.get("x-forwarded-proto", ""), headers.get("origin", "")]
+        schemes += [public.scheme] if public.netloc == headers.get("host") else []
+        return any(scheme.startswith("https") for scheme in schemes)
 
     def link(self, page: str = "", /, **query: object) -> str:
         """Return the URL of a console page under the application's root path, without empty query parameters."""
@@ -138,9 +147,11 @@ class PageContext:
             "language": self.language,
             "link": self.link,
             "here": self._here,
-            "can_sign_out": self.console.tokens is not None,
+            "principal": self.principal,
+            "is_owner": self.principal is not None and self.principal.is_owner,
+            "can_sign_out": self.console.sessions is not None and self.principal is not None,
             "config": self.reach.config,
-            "notice": self.console.notices.find(self.request.query_params.get("notice", "")),
+            "notice": self._shown_notice,
         }
         response = HTMLResponse(encodable(_TEMPLATES.get_template(f"{template}.html").render(common | values)), status)
         if self.request.query_params.get("lang") == self.language:
@@ -150,16 +161,37 @@ class PageContext:
 
     def redirect(self, page: str, notice: Notice) -> Response:
         """Answer a form by redirecting to `page` with a notice. The form's query keeps the reader's place there."""
-        query = self._query | {"notice": self.console.notices.add(notice)}
+        self._new_notice = secrets.token_hex(8), notice
+        query = self._query | {"notice": self._new_notice[0]}
         return RedirectResponse(self.link(page, **query), 303)
 
-    def error_page(self, status: int, phrase: str, detail: str = "") -> Response:
-        """Render an error page whose title is the phrase with this key."""
-        return self.render("problem", status, phrase=phrase, detail=detail)
+    def error_page(self, status: int, phrase: str, detail: str = "", outcome: str = "") -> Response:
+        """Render an error page. `phrase` is the key of its title, and `outcome` that of what became of a form."""
+        return self.render("problem", status, phrase=phrase, detail=detail, outcome=outcome)
+
+    async def load_notice(self) -> None:
+        """Fetch the notice that the query names, if this person's form made it."""
+        if self.principal and (notice_id := self.request.query_params.get("notice")):
+            name = _notice_name(self.principal, notice_id)
+            with suppress(StateError):
+                stored = await asyncio.to_thread(lambda: self.engine.state.stores.console.notice(name))
+                self._shown_notice = Notice(*json.loads(stored)) if stored else None
+
+    async def save_notice(self, response: Response) -> Response:
+        """Store the notice of `redirect` for any replica to show. If that fails, return a page that shows it now."""
+        if self.principal and self._new_notice:
+            notice_id, notice = self._new_notice
+            row = _notice_name(self.principal, notice_id), json.dumps(notice), time.time() + _NOTICE_SECONDS
+            try:
+                await asyncio.to_thread(lambda: self.engine.state.stores.console.add_notice(*row))
+            except StateError:
+                self._shown_notice = notice
+                return self.error_page(503, "problem.state")
+        return response
 
     @property
     def _query(self) -> dict[str, str]:
-        return {name: value for name, value in self.request.query_params.items() if name not in _ONE_TIME_PARAMETERS}
+        return without_one_time_parameters(self.request.query_params)
 
     def _here(self, **changes: object) -> str:
         """Link to this page with a changed query. A form's URL is not a page, so after a POST link to the overview."""
@@ -178,15 +210,17 @@ class _PageRoute(APIRoute):
         handler = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
+            ctx = request.state.page = PageContext(request)
             try:
-                response = await handler(request)
+                await ctx.load_notice()
+                response = await ctx.save_notice(await handler(request))
             except StateError as error:
-                response = PageContext(request).error_page(503, "problem.state", str(error))
+                response = ctx.error_page(503, "problem.state", str(error) if ctx.principal else "")
             except ReachError as error:
-                response = PageContext(request).error_page(422, "problem.failed", str(error))
+                response = ctx.error_page(422, "problem.failed", str(error))
             except (RequestValidationError, HTTPException):
-                response = PageContext(request).error_page(422, "problem.request")
-            response.headers.update(_HEADERS)
+                response = ctx.error_page(422, "problem.request")
+            response.headers.update(SECURITY_HEADERS)
             return response
 
         return handle
@@ -199,8 +233,18 @@ def paginate(items: Sequence[Item], number: int, size: int) -> ListPage[Item]:
     return ListPage(items[(number - 1) * size : number * size], number, last, len(items))
 
 
+def without_one_time_parameters(query: Mapping[str, str]) -> dict[str, str]:
+    """Return the part of a query that is carried over to links and redirects."""
+    return {name: value for name, value in query.items() if name not in _ONE_TIME_PARAMETERS}
+
+
+def _notice_name(reader: Principal, notice_id: str) -> str:
+    return json.dumps([reader.is_owner, *Caller.of(reader.context, None).conversation_key, notice_id])
+
+
 async def _page_context(request: Request) -> PageContext:
-    return PageContext(request)
+    ctx: PageContext = request.state.page
+    return ctx
 
 
 CurrentPage = Annotated[PageContext, Depends(_page_context)]
