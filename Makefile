@@ -31,7 +31,7 @@ tests/real/.venv/installed: tests/real/package.json tests/real/requirements.txt
 	tests/real/.venv/bin/python -m pip install --quiet --disable-pip-version-check -r tests/real/requirements.txt
 	@touch $@
 
-# The console in a browser. Needs chromium on the PATH.
+# The console in a browser. Needs chromium, nginx and openssl on the PATH.
 test-browser: .venv/installed-dev
 	$(BIN)/pytest -m browser
 

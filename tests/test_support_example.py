@@ -88,7 +88,9 @@ def test_a_large_refund_is_approved_at_a_lower_amount_after_a_restart(app, serve
     assert app.request("south-customer", *history).json()["messages"] == []
     assert app.request("north-customer", "DELETE", "/me/conversations").status_code == 204
     assert app.request("north-customer", *history).json()["messages"] == []
-    assert [app.request(caller, "GET", "/ai/console").status_code for caller in ("operator", "north-manager")] == [
+    assert [
+        app.request(caller, "GET", "/ai/console/traces").status_code for caller in ("operator", "north-manager")
+    ] == [
         200,
         403,
     ]

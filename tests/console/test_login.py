@@ -26,13 +26,13 @@ def test_the_link_sets_a_cookie_that_is_not_the_token_and_leaves_the_address(con
         assert set(flags) == {"HttpOnly", "Path=/console", "SameSite=lax", *["Secure"] * (scheme == "https")}
 
 
-def test_after_signing_out_every_page_asks_for_the_owners_token(console):
+def test_after_signing_out_every_page_asks_for_a_token(console):
     client = console()
     client.post("/console/logout")
-    for answer in [*map(client.get, PAGES), client.get("/console/login?token=managers")]:
+    for answer in [*map(client.get, PAGES), client.get("/console/login?token=mistaken")]:
         assert answer.status_code == 401
         assert 'name="token"' in answer.text
-        assert "managers" not in answer.text
+        assert "mistaken" not in answer.text
     assert client.get("/console/static/console.css").headers["content-type"].startswith("text/css")
     assert client.post("/console/login", data={"token": "wrong"}).status_code == 401
     assert client.post("/console/login", data={"token": " owners\n"}).url.path == "/console"

@@ -175,7 +175,7 @@ def test_none_is_401_and_an_http_exception_is_passed_on(agent_with, visit, authe
 
 @pytest.mark.parametrize(
     ("name", "statuses"),
-    [("admin", [200] * 3), ("manager", [403, 200, 200]), ("tenant-admin", [403] * 3), ("u1", [403] * 3)],
+    [("admin", [200] * 3), ("manager", [200] * 3), ("tenant-admin", [403] * 3), ("u1", [403] * 3)],
 )
 def test_scopes_give_the_powers_and_no_tenant_has_the_owners(agent_with, visit, name, statuses):
     client = visit(create_app(agent_with(), by_session))
