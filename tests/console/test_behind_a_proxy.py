@@ -84,9 +84,10 @@ def deploy(make_agent, closing, paid):
         agent.reach.call("pay", context=Context("u1", tenant="acme"))
         app = create_app(agent, authenticate)
         if mount:
-            app, inner = FastAPI(root_path=stripped), app
+            app, inner = FastAPI(), app
             app.mount(mount, inner)
-        closing(nginx(port, stripped=stripped, upstream=closing(running(app)), headers=headers))
+        upstream = closing(running(app, root_path=stripped if mount else ""))
+        closing(nginx(port, stripped=stripped, upstream=upstream, headers=headers))
         return console, agent.reach
 
     return deploy

@@ -121,7 +121,7 @@ def test_without_authenticate_the_tokens_apply_and_the_cookie_keeps_to_the_path(
     bot = {"Authorization": f"Bearer {'b' * 16}"}
     assert client.post("/v1/call", json={"name": "get_caller"}, headers=bot).json()["value"] == "bot of acme"
     assert client.get("/console", headers=bot).status_code == 403
-    assert 'action="/ai/console/login"' in client.get("/console/tools").text
+    assert 'action="/ai/console/login?next=tools"' in client.get("/console/tools").text
     signed_in = client.post("/console/login", data={"token": TOKEN})
     assert (signed_in.status_code, signed_in.url.path) == (200, "/ai/console")
     assert "Path=/ai/console;" in signed_in.history[0].headers["set-cookie"]

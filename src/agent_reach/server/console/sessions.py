@@ -83,7 +83,7 @@ class ConsoleSessions:
     def end(self, request: Request) -> None:
         """End the session of this request's browser."""
         for cookie in self._cookies(request):
-            self._signed_out.setdefault(cookie.value, True)
+            self._signed_out.put(cookie.value, True)
             if cookie.is_stored:
                 self._state.stores.console.end_session(cookie.value)
 
