@@ -103,6 +103,10 @@ class McpServerManager:
         left_out = [ServerHealth(name, "invalid", problem) for name, problem in invalid.items() if name not in servers]
         return [*(status.health for status in servers.values()), *left_out]
 
+    def held_tools(self) -> list[Tool]:
+        """Return the tools that wait for their change to be accepted, as their servers now define them."""
+        return [tool for each in self._servers.values() for tool in each.server.tools if tool.name in each.blocked]
+
     def get(self, name: str) -> "McpServer | None":
         """Return the server with this name. Its `in_session` gives a caller's session."""
         return status.server if (status := self._servers.get(name)) else None

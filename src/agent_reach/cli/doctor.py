@@ -1,7 +1,6 @@
 """`reach doctor` starts each MCP server, and says what is wrong with it and what to do."""
 
 import logging
-import re
 import time
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -21,25 +20,25 @@ from agent_reach.sources.mcp.config import parse_servers
 from agent_reach.sources.mcp.health import ServerHealth
 
 _WHOLE_PATH = "or give the command's whole path. A desktop client has a shorter PATH than your shell."
-_ADVICE = {  # the first pattern that a problem matches
-    r"Cannot run \S*\b(npx|node|npm):.*No such": f"Install Node.js, {_WHOLE_PATH}",
-    r"Cannot run \S*\buvx?:.*No such": f"Install uv, {_WHOLE_PATH}",
-    r"Cannot run .*Permission denied": "Make the command executable, or name its interpreter as the command.",
-    r"Cannot run |^FileNotFoundError": f"Install the program, {_WHOLE_PATH}",
-    r"reach login": "Sign in with that command.",
-    r"(HTTP |error ')401": "Sign in with `reach login {name}`, or put a valid token in its headers.",
-    r"(HTTP |error ')403": "Its credentials lack a permission. Check the token's scopes and the account.",
-    r"(HTTP |error ')(404|405|3\d\d)": "Check the path of its url, which usually ends in /mcp or /sse.",
-    r"(HTTP |error ')(429|5\d\d)": "The server is failing or overloaded. Try later, or tell those who run it.",
-    r"CERTIFICATE|SSL": "Check https:// in its url. For a private certificate authority, set SSL_CERT_FILE.",
-    r"^Connect(Error|Timeout)": "Check the host and port of its url, that the server runs, and any proxy.",
-    r"(?i)protocol version": "It speaks no revision of MCP that Agent-Reach does. Update the server.",
-    r"(?i)npm (ERR|error)|not found in the package registry": "Check the package's name in args, and the network.",
-    r"(?i)no module named|cannot find module|can't open file": "Check args and cwd, and install what it imports.",
-    r"(?i)environment variable|api.?key|token": "Give it that value in env. It does not inherit your variables.",
-    r"did not answer": "Check that it speaks MCP on this transport. Some servers need an argument such as `stdio`.",
+_ADVICE = {  # by `ServerHealth.cause`
+    "no_node": f"Install Node.js, {_WHOLE_PATH}",
+    "no_uv": f"Install uv, {_WHOLE_PATH}",
+    "not_executable": "Make the command executable, or name its interpreter as the command.",
+    "no_program": f"Install the program, {_WHOLE_PATH}",
+    "sign_in": "Sign in with that command.",
+    "unauthorized": "Sign in with `reach login {name}`, or put a valid token in its headers.",
+    "forbidden": "Its credentials lack a permission. Check the token's scopes and the account.",
+    "wrong_path": "Check the path of its url, which usually ends in /mcp or /sse.",
+    "overloaded": "The server is failing or overloaded. Try later, or tell those who run it.",
+    "certificate": "Check https:// in its url. For a private certificate authority, set SSL_CERT_FILE.",
+    "unreachable": "Check the host and port of its url, that the server runs, and any proxy.",
+    "protocol": "It speaks no revision of MCP that Agent-Reach does. Update the server.",
+    "no_package": "Check the package's name in args, and the network.",
+    "no_module": "Check args and cwd, and install what it imports.",
+    "no_variable": "Give it that value in env. It does not inherit your variables.",
+    "silent": "Check that it speaks MCP on this transport. Some servers need an argument such as `stdio`.",
+    "unknown": "Check its entry against the server's own instructions. `reach -v doctor` shows all that it prints.",
 }
-_OTHERWISE = "Check its entry against the server's own instructions. `reach -v doctor` shows all that it prints."
 
 
 def doctor(
@@ -99,10 +98,9 @@ def _advice(server: ServerHealth) -> str:
     if server.state == "invalid":
         return "Correct that, and run `reach doctor` again."
     if server.state == "starting":
-        return f"It may still be downloading, so try a longer --timeout. {_ADVICE['did not answer']}"
+        return f"It may still be downloading, so try a longer --timeout. {_ADVICE['silent']}"
     if server.state == "down":
-        advice = next((text for pattern, text in _ADVICE.items() if re.search(pattern, server.problem)), _OTHERWISE)
-        return advice.format(name=server.name)
+        return _ADVICE[server.cause].format(name=server.name)
     if server.held:
         return f"It has changed {pluralize(server.held, 'tool')}. Review and accept that with `reach changes`."
     return "" if server.tools else "If it should have tools, check its includeTools, excludeTools and args."

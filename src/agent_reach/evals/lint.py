@@ -63,6 +63,12 @@ def lint(reach: Reach) -> list[Finding]:
     return sorted(findings, key=lambda finding: (places.get(finding.tool, len(places)), finding.level))
 
 
+def lint_older_version(reach: Reach, tool: Tool) -> list[Finding]:
+    """The findings for a version that `lint` passes over. It is not compared with other tools, or with the hints."""
+    own = [each for rule in (_description, _parameters, _dropped_keywords, _limits, _risk) for each in rule(tool)]
+    return [*own, *_needs(tool, NO_HINT, reach.engine.router.index), *_sizes(reach, [tool])]
+
+
 def _description(tool: Tool) -> Iterator[Finding]:
     advice = "Say what it does and gives back, in the words that a user would ask with."
     if not tool.description:

@@ -3,7 +3,18 @@
 from fastapi import FastAPI
 
 from agent_reach.reach import Reach
-from agent_reach.server.console import approvals, connect, login, misses, overview, playground, static, tools, traces
+from agent_reach.server.console import (
+    approvals,
+    connect,
+    login,
+    misses,
+    overview,
+    playground,
+    servers,
+    static,
+    tools,
+    traces,
+)
 from agent_reach.server.console.catalog_summary import CatalogInspector
 from agent_reach.server.console.page import ConsoleState
 from agent_reach.server.console.sessions import ConsoleSessions
@@ -15,5 +26,5 @@ def add_console(app: FastAPI, reach: Reach, sessions: ConsoleSessions | None) ->
     if sessions is not None:
         app.include_router(login.router, include_in_schema=False)
     # `static` comes last, because it has the catch-all route.
-    for page in (overview, playground, traces, misses, approvals, tools, connect, static):
+    for page in (overview, playground, traces, misses, approvals, tools, servers, connect, static):
         app.include_router(page.router, include_in_schema=False)

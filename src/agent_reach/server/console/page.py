@@ -26,6 +26,7 @@ from agent_reach.server.console.catalog_summary import CatalogInspector
 from agent_reach.server.console.formats import FILTERS
 from agent_reach.server.console.i18n import LANGUAGES, preferred_language, translate, translate_code
 from agent_reach.server.console.messages import translate_message
+from agent_reach.server.console.next_step import next_step
 from agent_reach.server.console.sessions import ConsoleSessions
 from agent_reach.server.oidc import OidcVerifier
 from agent_reach.text import encodable
@@ -150,6 +151,7 @@ class PageContext:
             "principal": self.principal,
             "is_owner": self.principal is not None and self.principal.is_owner,
             "can_sign_out": self.console.sessions is not None and self.principal is not None,
+            "find_next_step": partial(next_step, self.engine, self.request),
             "config": self.reach.config,
             "notice": self._shown_notice,
         }

@@ -96,6 +96,11 @@ class McpServer:
         return bool(self._requests)
 
     @property
+    def user_sessions(self) -> int:
+        """The number of sessions that are open besides the main one."""
+        return self._pool.size
+
+    @property
     def sign_in_tool(self) -> str | None:
         """The name of the tool that stands in for the server's own, while nobody has signed in to list them."""
         return qualified_name(self.config.name, SIGN_IN_TOOL["name"]) if self._listed == [SIGN_IN_TOOL] else None

@@ -82,6 +82,11 @@ class SessionPool:
         self._sessions: dict[ConversationKey, Session] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
+    @property
+    def size(self) -> int:
+        """The number of sessions. Unlike the methods, this may be read on any thread."""
+        return len(self._sessions)
+
     def get(self, owner: ConversationKey) -> Session | None:
         """Return an owner's session, if they have one."""
         return self._sessions.get(owner)
