@@ -3,6 +3,8 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
+
 from agent_reach import Context, ReachToolError, Tool
 from agent_reach.server.console import catalog_summary, traces
 from agent_reach.server.console.charts import CHARTS, chart_of
@@ -28,6 +30,53 @@ def test_the_overview_gives_the_figures_of_a_known_run_and_the_open_breaker(cons
     expected = {"routes": "4", "calls": "4", "hit_rate": "75%", "failure_rate": "25%", "retry_rate": "25%"}
     assert expected.items() <= totals.items()
     assert "Open breaker: get_rates" in words(page)
+
+
+def by_tool(client, **query):
+    return re.findall(r'<td><a class="name"[^>]*>([^<]*)', client.get("/console", params=query).text)
+
+
+def test_the_overview_lists_the_failing_tool_first_and_sorts_by_any_figure(console):
+    names = [f"get_{number:02}" for number in range(30)]
+    client = console(*(Tool(name, handler=lambda: 1) for name in names), Tool("get_rates", handler=down))
+    for number, name in enumerate([*names, *names, "get_07", "get_rates"]):
+        client.reach.call(name, conversation=str(number))
+    miss(client.reach, "get_00", "get_09")
+    assert by_tool(client)[0] == "get_rates"
+    assert by_tool(client, order="calls")[:2] == ["get_07", "get_09"]
+    assert by_tool(client, order="calls", reverse=True)[0] == "get_rates"
+    assert by_tool(client, order="name", page=2) == [*names[25:], "get_rates"]
+    assert by_tool(client, order="hit_rate")[0] == by_tool(client, order="hit_rate", reverse=True)[0] == "get_09"
+
+
+def test_the_overview_is_filtered_by_tenant(console):
+    client = console(*TOOLS)
+    client.reach.call("get_parcel", context=Context("u", tenant="north"))
+    client.reach.call("get_stock", context=Context("u", tenant="south"))
+    assert by_tool(client, tenant="") == ["get_parcel", "get_stock"]
+    assert by_tool(client, tenant="south") == ["get_stock"]
+    assert "Check the tenant's exact name" in words(client.get("/console?tenant=west"))
+
+
+def test_the_axis_of_a_whole_day_names_the_day(console):
+    client = console(*TOOLS)
+    client.reach.call("get_stock")
+    first, _, last = re.findall(r"<span>(\d\d-\d\d) \d\d:\d\d</span>", client.get("/console").text)[:3]
+    assert first != last
+
+
+@pytest.mark.browser
+@pytest.mark.parametrize("width", [390, 700])
+def test_on_a_narrow_screen_each_figure_is_seen_with_its_tool(console, browser, width):
+    client = console(*TOOLS)
+    client.reach.call("get_stock")
+    with browser.new_page(viewport={"width": width, "height": 800}) as page:
+        page.set_content(client.get("/console").text)
+        page.add_style_tag(content=client.get("/console/static/console.css").text)
+        cells = page.locator("tbody td")
+        cells.last.scroll_into_view_if_needed()
+        for box in (cells.first.bounding_box(), cells.last.bounding_box()):
+            assert 0 <= box["x"] < box["x"] + box["width"] <= width
 
 
 def test_a_step_without_a_value_breaks_the_line():

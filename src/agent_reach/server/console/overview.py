@@ -78,7 +78,7 @@ def _figures(engine: Engine, since: Span, tenant: str, sorting: Sorting, page: i
 
 
 def _sorted(by_tool: dict[str, Figures], sorting: Sorting) -> list[tuple[str, Figures]]:
-    """The lowest hit rate comes first, and the highest of any other figure. Tools without the figure are always last."""
+    """The lowest hit rate comes first, and the highest of any other figure. Tools that lack it are always last."""
     if sorting.column == "name":
         return sorted(by_tool.items(), key=lambda row: row[0].casefold(), reverse=sorting.reverse)
     sign = 1 if (sorting.column == "hit_rate") != sorting.reverse else -1

@@ -47,7 +47,6 @@ def search_tools(tools: Iterable[Tool], query: str) -> list[Tool]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-@lru_cache(maxsize=20_000)
 def _fields(tool: Tool) -> list[_Field]:
     """Only a name is also split where its case changes, so that `git` finds `gitLog` but not "GitHub" in a sentence."""
     name = " ".join([tool.key, *split_words(tool.name)])
@@ -55,5 +54,6 @@ def _fields(tool: Tool) -> list[_Field]:
     return [_Field(text, _words(text)) for text in texts]
 
 
+@lru_cache(maxsize=50_000)
 def _words(text: str) -> frozenset[str]:
     return frozenset(map(stem, split_words(unicodedata.normalize("NFKC", text).casefold())))

@@ -7,6 +7,7 @@ from starlette.responses import Response
 
 from agent_reach.catalog.definitions import describe_type, first_sentence
 from agent_reach.catalog.registry import qualified_name
+from agent_reach.catalog.returns import return_type
 from agent_reach.catalog.tool import Tool, wire_name
 from agent_reach.evals.lint import Finding
 from agent_reach.guard.policies import may_need_approval
@@ -106,7 +107,7 @@ def tool(ctx: CurrentPage, name: str) -> Response:
         approval=_approval_rule(found),
         prerequisites=[] if entry.is_held else [link for link in summary.prerequisites.links(found) if link.providers],
         hint=engine.router.index.hints.get(found.name, NO_HINT),
-        returns=found.output_schema and describe_type(found.output_schema, found.output_schema),
+        returns=return_type(found),
     )
 
 
