@@ -43,6 +43,7 @@ def test_the_overview_lists_the_failing_tool_first_and_sorts_by_any_figure(conso
         client.reach.call(name, conversation=str(number))
     miss(client.reach, "get_00", "get_09")
     assert by_tool(client)[0] == "get_rates"
+    assert "has failed for these tools: get_rates View" in words(client.get("/console"))
     assert by_tool(client, order="calls")[:2] == ["get_07", "get_09"]
     assert by_tool(client, order="calls", reverse=True)[0] == "get_rates"
     assert by_tool(client, order="name", page=2) == [*names[25:], "get_rates"]

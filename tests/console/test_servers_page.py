@@ -62,7 +62,7 @@ def test_no_secret_of_an_entry_is_shown(console, closing):
     assert "SECRET" in str(client.reach.engine.servers.problems)
     for page in (client.get("/console/servers"), client.get("/console")):
         assert "SECRET" not in page.text
-        assert re.search(r"postgres://me:\S+@db/shop", page.text)
+        assert "postgres://me:***" in page.text
         assert "404" in page.text
 
 

@@ -25,6 +25,7 @@ Column = Literal[
 
 _STEPS: dict[Span, int] = {"1h": 20, "6h": 18, "24h": 24, "7d": 28, "30d": 30}
 _PAGE_SIZE = 25
+_HIGH_FAILURE_RATE = 0.1
 
 
 class Alert(NamedTuple):
@@ -66,14 +67,16 @@ def _figures(engine: Engine, since: Span, tenant: str, sorting: Sorting, page: i
     count = _STEPS[since]
     step = (window.until - window.since) / count
     facts = StatsReader(engine.state, tenant or None).aggregates(window)
-    overall = facts.overall()
+    overall, by_tool = facts.overall(), facts.by_tool()
+    worst_first = _sorted(by_tool, Sorting("failure_rate"))
     steps = facts.over_time(window.since, step, count)
     time_format = "%H:%M" if since in ("1h", "6h") else "%m-%d %H:%M"
     return {
         "is_empty": overall == Figures(),
         "charts": [chart_of(spec, overall, steps) for spec in CHARTS],
         "times": [moment(window.since + index * step, time_format) for index in range(count + 1)],
-        "tools": paginate(_sorted(facts.by_tool(), sorting), page, _PAGE_SIZE),
+        "failing": [name for name, row in worst_first if (row.failure_rate or 0) >= _HIGH_FAILURE_RATE],
+        "tools": paginate(_sorted(by_tool, sorting), page, _PAGE_SIZE),
     }
 
 
