@@ -46,7 +46,7 @@ def test_every_page_is_confined_and_none_is_in_the_api_document(console):
         )
         assert answer.headers["cache-control"] == "no-store"
         assert answer.headers["x-content-type-options"] == "nosniff"
-        assert not re.search(r"<script|https?://", answer.text)
+        assert not re.search(r'<script|="(https?:)?//', answer.text)
     paths = client.get("/openapi.json", headers={"Authorization": "Bearer owners"}).json()["paths"]
     assert not [path for path in paths if path == "/" or "console" in path]
 

@@ -11,7 +11,7 @@ from agent_reach.routing.keywords import stem
 from agent_reach.text import has_chinese, split_words
 
 
-class _Field(NamedTuple):
+class _SearchedText(NamedTuple):
     """A text to search, with the stems of its words."""
 
     text: str
@@ -47,11 +47,11 @@ def search_tools(tools: Iterable[Tool], query: str) -> list[Tool]:
     return sorted(ranks, key=ranks.__getitem__)
 
 
-def _fields(tool: Tool) -> list[_Field]:
+def _fields(tool: Tool) -> list[_SearchedText]:
     """Only a name is also split where its case changes, so that `git` finds `gitLog` but not "GitHub" in a sentence."""
     name = " ".join([tool.key, *split_words(tool.name)])
     texts = name, " ".join(tool.keywords), first_sentence(tool.description), f"{tool.description} {tool.when_to_use}"
-    return [_Field(text, _words(text)) for text in texts]
+    return [_SearchedText(text, _words(text)) for text in texts]
 
 
 @lru_cache(maxsize=50_000)
