@@ -37,7 +37,7 @@ def next_step(engine: Engine, request: Request) -> NextStep:
     if not engine.config.max_events:
         return NextStep("unrecorded")
     url = public_url(request, engine.config.console_url)
-    takes_tokens = request.app.state.console.tokens is not None
+    takes_tokens = request.app.state.console.sessions is not None
     header = ['-H "Authorization: Bearer $REACH_TOKEN"'] if takes_tokens else []
     command = " \\\n  ".join([f"curl {shlex.quote(url + '/v1/route')}", *header, _A_REQUEST])
     return NextStep("send" if takes_tokens else "send_as_user", code=command, mcp_url=f"{url}/mcp")
