@@ -99,6 +99,12 @@ class Handovers:
 
     # In the approver's process
 
+    def is_held_elsewhere(self, record: CallRecord) -> bool:
+        """Whether a call was made in an MCP session of another gateway. This blocks."""
+        if record.affinity is None or record.affinity.session is None:
+            return False
+        return record.affinity.holder != self._state.stores.handovers.own_id()
+
     async def pass_on(self, record: CallRecord, approval: Approval) -> Outcome | None:
         """Return what the approver is told, if the call is not for this process to run. Otherwise return None."""
         if record.affinity is None:

@@ -264,14 +264,14 @@ class Agent:
     ) -> Reply:
         """Go on with a conversation or a plan, as `resume` does."""
         if run_id is not None:
-            return await self._plan_runner(on_step).resume(str(run_id), context, retry=True)
+            return await self.plan_runner(on_step).resume(str(run_id), context, retry=True)
         caller = _caller(context, conversation)
         async with self._turn(caller) as turn:
             if not await turn.is_open():
                 run_id = await asyncio.to_thread(self._engine.state.stores.runs.unfinished, caller.conversation_key)
             if run_id is None:
                 return await answer_once(turn, None, idempotency_key)
-        return await self._plan_runner(on_step).resume(run_id, context, retry=False)
+        return await self.plan_runner(on_step).resume(run_id, context, retry=False)
 
     async def ahistory(
         self, *, context: Context | None = None, conversation: str | None = None
@@ -309,7 +309,7 @@ class Agent:
         from agent_reach.agent.plans.plan import read_plan
 
         plan = read_plan(goal_or_plan, variables, self._engine.catalog)
-        return await self._plan_runner(on_step).start(plan, _caller(context, conversation))
+        return await self.plan_runner(on_step).start(plan, _caller(context, conversation))
 
     # Lifetime
 
@@ -362,7 +362,8 @@ class Agent:
             with span("invoke_agent", "", caller.conversation, self._endpoint.attributes):
                 yield Turn(engine, MeteredModel(self._model), self._endpoint, prompt, caller, history, emit, images)
 
-    def _plan_runner(self, on_step: OnStep | None) -> "PlanRunner":
+    def plan_runner(self, on_step: OnStep | None) -> "PlanRunner":
+        """For this package's own use. It is no part of the public API, and may change in any release."""
         from agent_reach.agent.plans.runner import PlanRunner  # and with it the state, and the reader of files
 
         return PlanRunner(self._engine, MeteredModel(self._model), on_step)

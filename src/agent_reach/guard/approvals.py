@@ -20,7 +20,7 @@ from agent_reach.guard.context_data import warn_of_unstored_data
 from agent_reach.guard.loop_detection import LoopDetector
 from agent_reach.hooks import HOOK_VARIABLES, Middleware, MiddlewareChain
 from agent_reach.lru import LRUCache
-from agent_reach.state.records import CallRecord, Claim, UserApproval
+from agent_reach.state.records import DECLINED_BY_CLIENT, DENIED, CallRecord, Claim, UserApproval
 from agent_reach.state.state import State
 from agent_reach.types.approval import Affinity, Approval
 from agent_reach.types.call import Call, CallRejected, Outcome, Status
@@ -50,15 +50,12 @@ class CallDenial(NamedTuple):
     def by_person(cls, by: str | None, reason: str) -> "CallDenial":
         """Return a person's denial."""
         said = f" Their reason: {reason}\n" if reason else " "
-        return cls(
-            by, f"A person denied this call, so it did not run.{said}Do not try it again.", "denied", reason or None
-        )
+        return cls(by, f"{DENIED}{said}Do not try it again.", "denied", reason or None)
 
 
 DECLINED = CallDenial(
     "MCP client",
-    "The MCP client declined this call, so it did not run. It may have done so without asking its user. "
-    "Do not try it again; tell the user.",
+    f"{DECLINED_BY_CLIENT} It may have done so without asking its user. Do not try it again; tell the user.",
     "declined",
 )
 """No person is named for this, since a client may decline by itself."""
@@ -223,7 +220,8 @@ class Approvals:
         if not self._state.exists:
             return []
         stores = self._state.stores
-        return [*stores.auto_approved.names(), *map(_describe, stores.user_approvals.find(tenant))]
+        for_all = [f"{tool} ({whose})" if whose else tool for tool, whose, _ in stores.auto_approved.find()]
+        return [*for_all, *map(_describe, stores.user_approvals.find(tenant))]
 
     def _emit(self, record: CallRecord, status: str, **data: object) -> None:
         key, name = record.caller.conversation_key, record.outcome.name

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 from agent_reach.catalog.fingerprint import has_fingerprint
 from agent_reach.catalog.tool import Tool
 from agent_reach.state.database import Database
-from agent_reach.state.records import UserApproval
+from agent_reach.state.records import TenantApproval, UserApproval
 from agent_reach.state.tables import (
     approval_tokens,
     auto_approved,
@@ -44,18 +44,19 @@ class AutoApprovedTools:
             stored = connection.scalar(select(auto_approved.c.fingerprint).filter_by(tool=tool.key, tenant=tenant))
         return stored is not None and has_fingerprint(tool, stored)
 
-    def names(self) -> list[str]:
-        """Return the keys of the approved tools, sorted, each with its tenant in brackets if it has one."""
+    def find(self, tenant: str | None = None) -> list[TenantApproval]:
+        """Return the approvals of a tenant, or of all, in the order of their tools."""
+        query = select(auto_approved.c.tool, auto_approved.c.tenant, auto_approved.c.decided_by)
         with self._database.transaction(writing=False) as connection:
-            rows = connection.execute(select(auto_approved.c.tool, auto_approved.c.tenant)).all()
-        return sorted(f"{tool} ({tenant})" if tenant else tool for tool, tenant in rows)
+            rows = connection.execute(query.where(matching(auto_approved, tenant=tenant))).all()
+        return sorted(TenantApproval(*row) for row in rows)
 
-    def remove(self, name: str, tenant: str | None = None) -> bool:
+    def remove(self, name: str, tenant: str | None = None, *, exact: bool = False) -> bool:
         """Withdraw a tool's approval, and return whether it had one.
 
-        A name without a version means all versions, and a `tenant` of None means all tenants.
+        Unless it is `exact`, a name without a version means all versions. A `tenant` of None means all tenants.
         """
-        named = _named(auto_approved, name)
+        named = _named(auto_approved, name, exact=exact)
         if tenant is not None:
             named &= auto_approved.c.tenant == tenant
         with self._database.transaction() as connection:
@@ -106,10 +107,12 @@ class UserApprovalStore:
                 for row in connection.execute(query)
             ]
 
-    def remove(self, name: str, tenant: str | None = None, user: str | None = None) -> bool:
+    def remove(self, name: str, tenant: str | None = None, user: str | None = None, *, exact: bool = False) -> bool:
         """Withdraw a tool's approvals, and return whether it had any. A filter that is None matches all."""
         named = user_approvals.delete().where(
-            _named(user_approvals, name), _is_in_force(), matching(user_approvals, tenant=tenant, user_id=user)
+            _named(user_approvals, name, exact=exact),
+            _is_in_force(),
+            matching(user_approvals, tenant=tenant, user_id=user),
         )
         with self._database.transaction(about="user approvals") as connection:
             return connection.execute(named).rowcount > 0
@@ -146,8 +149,9 @@ class ApprovalTokenStore:
             connection.execute(approval_tokens.delete().filter_by(approval=token))
 
 
-def _named(table: Table, name: str) -> ColumnElement[bool]:
-    return (table.c.tool == name) | table.c.tool.startswith(f"{name}@", autoescape=True)
+def _named(table: Table, name: str, *, exact: bool) -> ColumnElement[bool]:
+    is_named = table.c.tool == name
+    return is_named if exact else is_named | table.c.tool.startswith(f"{name}@", autoescape=True)
 
 
 def _is_in_force() -> ColumnElement[bool]:

@@ -168,7 +168,7 @@ class LedgerStore:
             if record.was_interrupted and call.asked is not None and call.digest != record.digest:
                 raise CallRejected(Status.INVALID, _APPROVED_ALREADY)
             refuse_if_in_doubt(connection, call)
-            decision = {} if record.was_interrupted else {"decided_by": by, "decided_at": time.time()}
+            decision = {} if record.decided_at is not None else {"decided_by": by, "decided_at": time.time()}
             return transition(connection, call_id, record.status, **claimed, **decision, **changed_columns(call))
 
     def first_try(self, call_id: str, call: Call) -> str:
@@ -197,13 +197,13 @@ class LedgerStore:
 
     def resolve(self, call_id: str, by: str | None, status: Status, text: str) -> bool:
         """End an unknown call as a person found it. False if it is not unknown, as when its result has come since."""
-        happened = status is Status.OK
-        if self._end(call_id, Status.UNKNOWN, status=status, text=text, resolved_by=by or "", untold=happened):
+        happened, resolved = status is Status.OK, {"resolved_by": by or "", "resolved_at": time.time()}
+        if self._end(call_id, Status.UNKNOWN, status=status, text=text, **resolved, untold=happened):
             return True
         if happened:  # whoever says otherwise has not seen the late result
             unseen = calls.update().where(UNSEEN_SUCCESS, calls.c.id == call_id)
             with self._database.transaction() as connection:
-                connection.execute(unseen.values(resolved_by=by or ""))
+                connection.execute(unseen.values(resolved))
         return False
 
     def lift_blocks(self, key: ConversationKey, before: float) -> None:

@@ -47,6 +47,12 @@ class PinStore:
         with self._database.transaction(writing=False) as connection:
             return [Pin(*row) for row in connection.execute(query.order_by(pins.c.tool))]
 
+    def get(self, tool: str) -> Pin | None:
+        """Return the pin of a tool, if it has one."""
+        query = select(pins.c.tool, pins.c.accepted, pins.c.offered).filter_by(tool=tool)
+        with self._database.transaction(writing=False) as connection:
+            return next((Pin(*row) for row in connection.execute(query)), None)
+
     def accept(self, pin: Pin, by: str | None) -> bool:
         """Accept the offered definition. False if the pin has changed since it was read."""
         decision = {"accepted": pin.offered, "offered": None, "decided_by": by, "decided_at": time.time()}

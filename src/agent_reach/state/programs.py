@@ -111,6 +111,12 @@ class ProgramStore:
             }
         return {number: Answer(**json.loads(answer)) for number, answer in rows}, made
 
+    def calls_of(self, program_id: str) -> list[CallRecord]:
+        """Return a program's recorded calls, in order."""
+        with self._database.transaction() as connection:
+            self._ledger.end_abandoned_among(connection, calls.c.program == program_id)
+            return calls_of(connection, program_id)
+
     def record(self, program_id: str, claim: str, key: ConversationKey, answers: Mapping[int, Answer]) -> None:
         """Add answers to the journal. They reach the disk no later than the claim of the next side effect."""
         own = {"program": program_id, **owner_columns(key)}

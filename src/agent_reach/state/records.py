@@ -15,12 +15,14 @@ from agent_reach.types.references import as_written, restored_arguments
 
 CANCELLED_BEFORE_RUNNING = "The call was cancelled before it ran."
 NOT_RECORDED = "It did not run: it could not be recorded."
+DENIED = "A person denied this call, so it did not run."
+DECLINED_BY_CLIENT = "The MCP client declined this call, so it did not run."
 ERASED = "The details of this call have been erased."
 
 # The columns that become fields of a `CallRecord` without conversion.
 _PLAIN_COLUMNS = (
     *("id", "tool", "fingerprint", "digest", "created_at", "expires_at", "decided_by", "result_id"),
-    "decided_at",
+    *("decided_at", "resolved_at", "ended_at", "late"),
     *("repeatable", "is_job", "cancel_asked", "progress", "resolved_by", "erased"),
 )
 
@@ -84,6 +86,9 @@ class CallRecord:
     decided_by: str | None
     decided_at: float | None
     resolved_by: str | None
+    resolved_at: float | None
+    ended_at: float | None
+    late: bool
     repeatable: bool
     is_job: bool
     cancel_asked: bool
@@ -220,6 +225,19 @@ class CallRecord:
         return self.program is None and self.expires_at is None and (self.never_ran or self.was_interrupted)
 
     @property
+    def was_denied(self) -> bool:
+        """Whether a person denied the call, or an MCP client declined it."""
+        return self.status is Status.REFUSED and self.text.startswith((DENIED, DECLINED_BY_CLIENT))
+
+    @property
+    def waits_for_a_check(self) -> bool:
+        """Whether the call waits for `resolve`: its outcome is unknown, or its caller was told so and it came late."""
+        is_unseen = (
+            self.status is Status.OK and self.late and self.resolved_by is None and bool(self.caller.conversation)
+        )
+        return self.program is None and (self.status is Status.UNKNOWN or is_unseen)
+
+    @property
     def never_ran(self) -> bool:
         """Whether the call has ended without its tool having begun."""
         return self.status is Status.REFUSED or (
@@ -283,6 +301,14 @@ class UserApproval(NamedTuple):
     owner: ConversationKey
     decided_by: str | None
     expires_at: float | None
+
+
+class TenantApproval(NamedTuple):
+    """A tool that every user of a tenant may call without asking. The tenant is empty for those who have none."""
+
+    tool: str
+    tenant: str
+    decided_by: str | None
 
 
 def task_text(name: str, task_id: str, progress: str | None) -> str:

@@ -73,6 +73,14 @@ class RunStore:
             row = connection.execute(select(runs).filter_by(id=run_id)).mappings().first()
         return None if row is None else StoredRun(run_id, caller_from_row(row), **json.loads(row["body"]))
 
+    def status_of(self, run_id: str) -> Status | None:
+        """Return a run's status, or None if there is no such run. One that was interrupted counts as `cancelled`."""
+        with self._database.transaction() as connection:
+            if (row := connection.execute(select(runs.c.status, runs.c.runner).filter_by(id=run_id)).first()) is None:
+                return None
+            is_running = row.runner is not None and self._database.is_held(row.runner, connection)
+        return Status.CANCELLED if row.status == Status.STARTED and not is_running else Status(row.status)
+
     def claim(self, run_id: str) -> Status | None:
         """Claim a run for this process and return its previous status, or None if a living process has claimed it."""
         if run_id in self._claims:  # this process is still running it, even if another has taken it over

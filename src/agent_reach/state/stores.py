@@ -6,6 +6,7 @@ from agent_reach.state.console import ConsoleStore
 from agent_reach.state.conversations import ConversationLocks, MessageStore
 from agent_reach.state.credentials import CredentialStore
 from agent_reach.state.database import Database
+from agent_reach.state.decisions import DecisionStore
 from agent_reach.state.erasure import ErasureStore
 from agent_reach.state.events.store import EventStore, Retention
 from agent_reach.state.events.writer import EventWriter
@@ -40,6 +41,7 @@ class Stores:
         self.outbox = Outbox(database, events, config.webhooks)
         self.ledger = LedgerStore(database, events, self.outbox, self.runs, self.idempotency, config.repeat_window)
         self.programs = ProgramStore(database, self.ledger, self.idempotency, self.outbox)
+        self.decisions = DecisionStore(database)
         self.events = EventStore(self._for_events, Retention(config.event_days * 86_400, max_events))
         self.examples = ExampleStore(database)
         self.erasures = ErasureStore(database)

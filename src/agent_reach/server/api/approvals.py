@@ -5,7 +5,6 @@ An approver who belongs to a tenant sees only that tenant's calls.
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -16,25 +15,23 @@ from agent_reach.engine import Engine
 from agent_reach.serialization import OutcomeData, RecordData, outcome_data, record_data
 from agent_reach.server.api import schemas
 from agent_reach.server.api.deps import AgentDep, CurrentPrincipal, JsonResponse
+from agent_reach.server.approvers import approval_by, is_own, may_decide, redact
 from agent_reach.server.auth import APPROVE_SCOPE, EDIT_SCOPE, Principal
 from agent_reach.state.records import CallRecord
-from agent_reach.types.approval import Approval, ForUser
-from agent_reach.types.call import Outcome, Status
+from agent_reach.types.call import Outcome
 from agent_reach.types.context import Caller
 
 router = APIRouter()
 
 _Id = Annotated[str, Path(max_length=64, pattern=r"^[0-9A-Za-z_-]+$")]
-_NOT_SHOWN = "The result is for the user who made the call."
-_WITHOUT_RESULT = (Status.NEEDS_APPROVAL, Status.INVALID, Status.REFUSED, Status.UNKNOWN)
 
 
 @router.get("/approvals", response_model=list[RecordData])
 def list_approvals(agent: AgentDep, principal: CurrentPrincipal) -> Response:
     """The calls that wait to be approved or resolved: all of your tenant's for an approver, else your own."""
     records = agent.reach.engine.ledger.pending(tenant=principal.tenant)
-    shown = [record for record in records if principal.approver is not None or _is_own(record, principal)]
-    return JsonResponse([record_data(record, _redact(record.outcome, record, principal)) for record in shown])
+    shown = [record for record in records if principal.approver is not None or is_own(record, principal)]
+    return JsonResponse([record_data(record, redact(record.outcome, record, principal)) for record in shown])
 
 
 @router.post("/approvals/{id}/approve", response_model=OutcomeData)
@@ -45,9 +42,7 @@ async def approve(
     body = body or schemas.ApprovalRequest()
     if body.arguments is not None and not principal.may_edit:
         raise HTTPException(403, f"The caller lacks the scope {EDIT_SCOPE}, which changing the arguments needs.")
-    for_user = ForUser() if body.always and principal.approver is None else None
-    approval = Approval(principal.own_approver, body.arguments, body.always and for_user is None, for_user)
-    decide = partial(agent.reach.engine.approve, id, approval)
+    decide = partial(agent.reach.engine.approve, id, approval_by(principal, body.arguments, always=body.always))
     return await _run_decision(agent.reach.engine, id, principal, decide)
 
 
@@ -89,7 +84,7 @@ def list_tasks(agent: AgentDep, principal: CurrentPrincipal) -> Response:
     """Your jobs that run, and the newest of the others."""
     ledger, caller = agent.reach.engine.state.stores.ledger, Caller.of(principal.context, None)
     jobs = ledger.jobs() if principal.is_owner else ledger.jobs(caller.user, caller.tenant)
-    return JsonResponse([record_data(job) for job in jobs if _is_own(job, principal)])
+    return JsonResponse([record_data(job) for job in jobs if is_own(job, principal)])
 
 
 @router.get("/tasks/{id}", response_model=RecordData)
@@ -110,13 +105,13 @@ async def _run_decision(
 ) -> Response:
     if principal.own_approver is None:
         raise HTTPException(403, f"The caller lacks the scope {APPROVE_SCOPE}.")
-    record = await _get_record(engine, call_id, principal, to_decide=principal.approver is not None)
-    return JsonResponse(outcome_data(_redact(await asyncio.shield(decide()), record, principal)))
+    record = await _get_record(engine, call_id, principal, to_decide=True)
+    return JsonResponse(outcome_data(redact(await asyncio.shield(decide()), record, principal)))
 
 
 async def _get_record(engine: Engine, call_id: str, principal: Principal, *, to_decide: bool = False) -> CallRecord:
     record = await engine.ledger.get(call_id)
-    if record and (principal.tenant in (None, record.caller.tenant) if to_decide else _is_own(record, principal)):
+    if record and (may_decide if to_decide else is_own)(record, principal):
         return record
     raise HTTPException(404, "There is no call with that id.")
 
@@ -129,16 +124,3 @@ def _whose(principal: Principal, user: str | None) -> tuple[str | None, str | No
     if not caller.user or user not in (None, caller.user):
         raise HTTPException(403, f"The caller lacks the scope {APPROVE_SCOPE}.")
     return caller.tenant, caller.user
-
-
-def _redact(outcome: Outcome, record: CallRecord, principal: Principal) -> Outcome:
-    """Hide the result of another user's call. An approver learns only how it ended, or why it did not run."""
-    if _is_own(record, principal) or outcome.status in _WITHOUT_RESULT:
-        return outcome
-    arguments = outcome.arguments if record.expires_at else {}
-    return replace(outcome, text=_NOT_SHOWN, value=None, result_id=None, images=(), progress=None, arguments=arguments)
-
-
-def _is_own(record: CallRecord, principal: Principal) -> bool:
-    caller = Caller.of(principal.context, principal.conversation())
-    return principal.is_owner or record.belongs_to(caller.conversation_key)

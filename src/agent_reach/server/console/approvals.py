@@ -1,80 +1,136 @@
-"""The approvals page: calls to approve, calls whose outcome is unknown, and changed MCP definitions."""
+"""The queue: calls to approve, calls whose outcome is unknown, changed MCP definitions, and what is always allowed.
 
-import asyncio
-from typing import Annotated
+Only this page has buttons that decide. `deciding.py` answers its forms.
+"""
 
-from fastapi import Form
+from collections.abc import Sequence
+from typing import NamedTuple
+
 from starlette.responses import Response
 
+from agent_reach.guard.pins import Change
+from agent_reach.server.approvers import decidable_by, may_decide, redact
+from agent_reach.server.console.diffs import Span, marked
 from agent_reach.server.console.page import CurrentPage, Notice, PageContext, page_router, paginate
-from agent_reach.text import shorten
-from agent_reach.types.call import Outcome, Status
+from agent_reach.server.console.standing import digest_of, version_of, waits_for_approval
+from agent_reach.state.records import CallRecord
+from agent_reach.types.call import Status
 
 router = page_router()
 
-_Field = Annotated[str, Form()]
 _PAGE_SIZE = 10
-_MAX_RESULT_CHARACTERS = 2000
-_TOO_LATE = "approvals.too_late"
+
+
+class Card(NamedTuple):
+    """A call, a batch or an interrupted program, as the queue shows it.
+
+    `calls` are the calls that approving it would run. `code` is that of their program, `run_id` names their plan, and
+    `allowable` has the tools that can be allowed for always.
+    """
+
+    record: CallRecord
+    version: str
+    text: str
+    calls: Sequence[CallRecord]
+    code: str
+    run_id: str
+    allowable: list[str]
+
+
+class HeldChange(NamedTuple):
+    """A changed definition, with its words marked and a hash of what would be accepted."""
+
+    change: Change
+    spans: list[Span]
+    version: str
+
+
+class Allowance(NamedTuple):
+    """A tool that runs without asking, for one `user` or else for the whole tenant."""
+
+    tool: str
+    tenant: str
+    user: str | None
+    by: str | None
+    expires_at: float | None = None
 
 
 @router.get("/console/approvals")
-def approvals(ctx: CurrentPage, page: int = 1, doubt_page: int = 1, change_page: int = 1) -> Response:
-    """List everything that waits for a person. Each of the three lists has its own page number."""
-    records = ctx.engine.ledger.pending()
-    allowed = ctx.engine.approvals.allowed()
+def approvals(ctx: CurrentPage, page: int = 1, doubt_page: int = 1, change_page: int = 1, id: str = "") -> Response:
+    """List what waits for this person, with a page number for each list. With an `id`, show only that call."""
+    if id:
+        return review(ctx, id)
+    tenant, user = decidable_by(ctx.principal)
+    changes = ctx.reach.changes() if ctx.principal.is_owner else []
+    pages = page, doubt_page, change_page
+    return _render(ctx, ctx.engine.ledger.pending(user, tenant), changes, allowances(ctx), pages)
+
+
+@router.get("/console/approvals/done")
+def done(ctx: CurrentPage) -> Response:
+    """Show only the notice of a decision that is about no call."""
+    return ctx.render("done")
+
+
+def review(ctx: PageContext, call_id: str, *, notice: Notice | None = None, typed: str = "") -> Response:
+    """Show one waiting call by itself, perhaps with arguments that were `typed` for it and are not valid."""
+    record = ctx.engine.ledger.find(call_id)
+    if not (record and may_decide(record, ctx.principal) and (waits_for_approval(record) or record.waits_for_a_check)):
+        return ctx.see_other("calls/one", id=call_id)
+    shown = {"notice": notice, "status": 422} if notice else {}
+    return _render(ctx, [record.as_pending() or record], [], [], (1, 1, 1), is_alone=True, typed=typed, **shown)
+
+
+def allowances(ctx: PageContext) -> list[Allowance]:
+    """Return the tools that run without asking, as far as this person may take that back."""
+    if not ctx.engine.state.exists:
+        return []
+    stores, (tenant, user) = ctx.engine.state.stores, decidable_by(ctx.principal)
+    for_all = stores.auto_approved.find(tenant) if user is None else []
+    return [Allowance(each.tool, each.tenant, None, each.decided_by) for each in for_all] + [
+        Allowance(each.tool, each.owner.tenant, each.owner.user, each.decided_by, each.expires_at)
+        for each in stores.user_approvals.find(tenant, user)
+    ]
+
+
+def _render(
+    ctx: PageContext,
+    records: list[CallRecord],
+    changes: list[Change],
+    allowed: list[Allowance],
+    pages: tuple[int, int, int],
+    status: int = 200,
+    **values: object,
+) -> Response:
     waiting = [record for record in records if record.status is Status.NEEDS_APPROVAL]
     in_doubt = [record for record in records if record.status is not Status.NEEDS_APPROVAL]
     return ctx.render(
         "approvals",
-        waiting=paginate(waiting, page, _PAGE_SIZE),
-        in_doubt=paginate(in_doubt, doubt_page, _PAGE_SIZE),
-        changes=paginate(ctx.reach.changes(), change_page, _PAGE_SIZE),
+        status,
+        waiting=paginate(waiting, pages[0], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
+        in_doubt=paginate(in_doubt, pages[1], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
+        changes=paginate(changes, pages[2], _PAGE_SIZE).map(lambda change: _held(ctx, change)),
         allowed=allowed,
         tools=ctx.reach.tools,
+        # Only a page that was opened by a click can get the second click of a double click.
+        is_guarded=ctx.request.headers.get("sec-fetch-site") != "none",
+        **{"is_alone": False, "typed": ""} | values,
     )
 
 
-@router.post("/console/approvals/approve")
-async def approve(
-    ctx: CurrentPage, id: _Field, arguments: _Field = "", is_edited: Annotated[bool, Form()] = False
-) -> Response:
-    """Run a waiting call, perhaps with other arguments, and report how it ended."""
-    if is_edited and not arguments.strip():
-        return ctx.redirect("approvals", Notice("bad", "approvals.no_arguments"))
-    approving = ctx.reach.aapprove(id, by=ctx.approver, arguments=arguments if is_edited else None)
-    outcome = await asyncio.shield(approving)  # a closed tab must not cut it short
-    if outcome.status in (Status.OK, Status.STARTED):
-        return _report(ctx, outcome, "approvals.ran" if outcome.status is Status.OK else "approvals.started")
-    has_run = outcome.status not in (Status.REFUSED, Status.INVALID, Status.NEEDS_APPROVAL)
-    return _report(ctx, outcome, "approvals.ran_badly" if has_run else "approvals.did_not_run", succeeded=False)
+def _card(ctx: PageContext, record: CallRecord) -> Card:
+    engine, position = ctx.engine, record.caller.position
+    holder = engine.ledger.find(position.program) if position else record
+    code = holder.program.code if holder and holder.program else ""
+    calls = [record] if record.program is None else record.program.undecided if record.expires_at else []
+    tools = filter(None, map(engine.catalog.get, dict.fromkeys(call.tool for call in calls)))
+    allowable = [tool.name for tool in tools if not callable(tool.needs_approval)]
+    run_id = record.caller.conversation_key.run_id
+    text = redact(record.outcome, record, ctx.principal).text
+    is_a_step = run_id and engine.state.stores.runs.get(run_id)
+    return Card(record, version_of(record), text, calls, code, run_id if is_a_step else "", allowable)
 
 
-@router.post("/console/approvals/deny")
-async def deny(ctx: CurrentPage, id: _Field, reason: _Field = "") -> Response:
-    """Refuse a waiting call."""
-    outcome = await asyncio.shield(ctx.reach.adeny(id, reason.strip(), by=ctx.approver))
-    is_denied = outcome.status is Status.REFUSED
-    return _report(ctx, outcome, "approvals.denied" if is_denied else _TOO_LATE, succeeded=is_denied)
-
-
-@router.post("/console/approvals/resolve")
-async def resolve(ctx: CurrentPage, id: _Field, happened: Annotated[bool, Form()]) -> Response:
-    """Record whether a call with an unknown outcome happened."""
-    outcome = await asyncio.shield(ctx.reach.aresolve(id, happened=happened, by=ctx.approver))
-    is_as_found = outcome.status is (Status.OK if happened else Status.FAILED)
-    return _report(ctx, outcome, "approvals.resolved" if is_as_found else _TOO_LATE, succeeded=is_as_found)
-
-
-@router.post("/console/approvals/accept")
-def accept(ctx: CurrentPage, id: _Field) -> Response:
-    """Accept an MCP server's new definition of a tool."""
-    is_accepted = ctx.reach.accept(id, by=ctx.approver)
-    notice = Notice("good", "approvals.accepted") if is_accepted else Notice("bad", "approvals.change_gone")
-    return ctx.redirect("approvals", notice)
-
-
-def _report(ctx: PageContext, outcome: Outcome, phrase: str, *, succeeded: bool = True) -> Response:
-    detail = shorten(outcome.text, _MAX_RESULT_CHARACTERS)
-    phrase = phrase if outcome.name else "approvals.no_call"
-    return ctx.redirect("approvals", Notice("good" if succeeded else "bad", phrase, outcome.name, detail))
+def _held(ctx: PageContext, change: Change) -> HeldChange:
+    pin = ctx.engine.state.stores.pins.get(change.tool)
+    return HeldChange(change, marked(change.diff), digest_of(pin and pin.offered))
