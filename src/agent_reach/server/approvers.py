@@ -34,7 +34,7 @@ def decidable_by(principal: Principal) -> tuple[str | None, str | None]:
 
 
 def approval_by(principal: Principal, arguments: object, *, always: bool) -> Approval:
-    """Return a caller's approval. An approver's `always` covers the call's tenant, and anyone else's only themselves."""
+    """Return a caller's approval. An approver's `always` covers the call's tenant, and a user's only that user."""
     for_user = ForUser() if always and principal.approver is None else None
     return Approval(principal.own_approver, arguments, always and for_user is None, for_user)
 

@@ -51,6 +51,12 @@ def exact_json(value: Any, indent: int | None = 2) -> str:
     return visible(json.dumps(value, ensure_ascii=False, indent=indent))
 
 
+def editable_json(value: Any) -> str:
+    """Format a value like `exact_json`, but with only JSON's own escapes, so that it can be sent back."""
+    text = json.dumps(value, ensure_ascii=False, indent=2)
+    return "".join(char if visible(char) == char else json.dumps(char)[1:-1] for char in text)
+
+
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (number, compact, percent, duration, moment, visible, exact_json, shorten)
+    each.__name__: each for each in (number, compact, percent, duration, moment, visible, exact_json, editable_json, shorten)
 }

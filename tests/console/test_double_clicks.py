@@ -1,0 +1,120 @@
+"""A double click in Chromium decides exactly one thing, whichever button it is on and however slow it is."""
+
+from itertools import count
+
+import pytest
+
+from agent_reach import Agent, Context, ReachConfig, Tool
+from agent_reach.server import create_app
+from tests.mounted import running
+from tests.programs.shop import BATCH, LOOP, Shop, run
+
+pytestmark = pytest.mark.browser
+
+TOKEN = "the-owners-own-token"
+MILLISECONDS = [50, 120, 200, 300, 400, 500]
+
+
+def time_out():
+    raise TimeoutError
+
+
+@pytest.fixture
+def reach(closing):
+    agent = closing(Agent(ReachConfig(encoder="keywords", state="state.db", token=TOKEN, code_mode=True, breaker_failures=99), []))
+    reach = Shop().tools(agent.reach)
+    reach.add(time_out, name="transfer", risk="medium")
+    reach.url = closing(running(create_app(agent)))
+    return reach
+
+
+@pytest.fixture(params=[1280, 390])
+def page(request, browser, reach, closing):
+    viewport = {"width": request.param, "height": 900}
+    page = closing(browser.new_context(base_url=reach.url, locale="en", viewport=viewport)).new_page()
+    page.goto(f"/console/login?token={TOKEN}")
+    return page
+
+
+def double_click(page, target, milliseconds):
+    target.hover()  # which waits until it can be clicked, and leaves the mouse there
+    for clicks, wait in ((1, milliseconds), (2, 300)):
+        page.mouse.down(click_count=clicks)
+        page.mouse.up(click_count=clicks)
+        page.wait_for_timeout(wait)
+
+
+def a_call(reach, number):
+    reach.add(lambda: "paid", name=f"pay_{number}", risk="high")
+    reach.call(f"pay_{number}")
+
+
+def a_batch(reach, number):
+    run(reach, BATCH.format(tool="refund"), context=Context(f"u{number}"))
+
+
+def a_pause(reach, number):
+    run(reach, LOOP.format(tool="refund"), context=Context(f"u{number}"))
+
+
+def an_unknown_outcome(reach, number):
+    reach.call("transfer", context=Context(f"u{number}"))
+
+
+def a_change(reach, number):
+    for description in ("Adds.", "Sends."):
+        reach.engine.pins.check(f"s{number}", [Tool(f"s{number}__a", description)])
+
+
+def an_allowance(reach, number):
+    reach.engine.state.stores.auto_approved.add(Tool(f"pay_{number}"), "", "owner")
+
+
+def undecided(reach):
+    return {each.id for each in [*reach.pending(), *reach.changes()]} | set(reach.engine.approvals.allowed())
+
+
+@pytest.mark.parametrize(
+    ("add", "section", "label"),
+    [
+        (a_call, None, "Approve and run"),
+        (a_call, None, "Deny"),
+        (a_call, "Change the arguments", "Run with these arguments"),
+        (a_call, "Stop asking", "Always allow"),
+        (a_batch, None, "Approve and run all"),
+        (a_batch, None, "Deny all"),
+        (a_pause, None, "Approve and run"),
+        (an_unknown_outcome, None, "It happened"),
+        (an_unknown_outcome, None, "It did not happen"),
+        (a_change, None, "Accept the change"),
+        (an_allowance, None, "Revoke"),
+    ],
+    ids=lambda each: getattr(each, "__name__", each),
+)
+def test_a_double_click_decides_exactly_one(page, reach, add, section, label):
+    numbers = count()
+    for _ in range(2):
+        add(reach, next(numbers))
+    for milliseconds in MILLISECONDS:
+        add(reach, next(numbers))
+        before, refunds = undecided(reach), reach.stats().overall.calls
+        page.goto("/console/approvals")  # as if typed, so that no delay protects the buttons
+        if section:
+            page.get_by_text(section).first.click()
+        double_click(page, page.get_by_role("button", name=label).first, milliseconds)
+        page.wait_for_url(lambda url: not url.endswith("/approvals"))
+        page.wait_for_function("!document.querySelector('meta[http-equiv=refresh]')")
+        assert len(before - undecided(reach)) == 1, milliseconds
+        assert add is not a_pause or reach.stats().overall.calls == refunds + 1
+
+
+@pytest.mark.parametrize("milliseconds", [50, 300, 500])
+def test_a_double_click_on_a_link_to_the_queue_decides_nothing(page, reach, milliseconds):
+    a_call(reach, 1)
+    page.goto("/console/approvals")
+    box = page.get_by_role("button", name="Approve and run").bounding_box()
+    page.goto("/console/decisions")
+    link = page.get_by_role("link", name="Back to what is waiting")
+    link.evaluate("(link, box) => Object.assign(link.style, box)", {"position": "fixed", "left": f"{box['x']}px", "top": f"{box['y']}px"})
+    double_click(page, link, milliseconds)
+    assert (page.url.endswith("/approvals"), len(reach.pending())) == (True, 1)
