@@ -23,7 +23,7 @@ def console(closing):
         agent, address = closing(Agent(ReachConfig(**SETTINGS | settings), tools)), "http://localhost"
         client = closing(TestClient(application(agent, GRANTS, []), address, headers={"Origin": address}))
         client.get("/console/login?token=owners")
-        client.reach = agent.reach
+        client.agent, client.reach = agent, agent.reach
         return client
 
     return console

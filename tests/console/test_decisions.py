@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from bs4 import BeautifulSoup
+from starlette.testclient import TestClient
 
 from agent_reach import Context, Tool
+from agent_reach.server import create_app
 from agent_reach.server.console import deciding
 from agent_reach.server.console.diffs import marked
 from tests.console.reading import words
@@ -30,7 +32,11 @@ def button(page, label):
     buttons = BeautifulSoup(page.text, "html.parser").find_all("button")
     found = next(each for each in buttons if each.get_text().startswith(label))
     form = found.find_parent("form")
-    fields = {each["name"]: each.get("value", each.get_text()) for each in [*form.find_all(["input", "textarea"]), found] if each.get("name")}
+    fields = {
+        each["name"]: each.get("value", each.get_text())
+        for each in [*form.find_all(["input", "textarea"]), found]
+        if each.get("name")
+    }
     return form["action"], fields
 
 
@@ -198,7 +204,9 @@ def test_always_is_not_offered_where_a_function_decides(console):
 
 def test_past_decisions_are_listed_sorted_and_found_by_id(console):
     client = console(paying([]))
-    first, second, _ = (client.reach.call("pay", context=Context(user), conversation="c").id for user in ("zoe", "ann", "bob"))
+    first, second, _ = (
+        client.reach.call("pay", context=Context(user), conversation="c").id for user in ("zoe", "ann", "bob")
+    )
     client.reach.approve(first, by="eve")
     client.reach.deny(second, by="max")
 
@@ -270,7 +278,9 @@ def test_a_batch_shows_each_call_and_one_can_be_denied_alone(shop):
     run(client.reach, BATCH.format(tool="refund").replace("customers])", "customers], return_exceptions=True)"))
     whole = client.get(QUEUE)
     assert re.search('A batch of 3 calls.*{"customer": 1}.*{"customer": 2}.*{"customer": 3}', words(whole))
-    assert banners(press(client, "Deny", follow(client, whole, "Decide alone"))) == [("warn", "refund was denied, and did not run.")]
+    assert banners(press(client, "Deny", follow(client, whole, "Decide alone"))) == [
+        ("warn", "refund was denied, and did not run.")
+    ]
     assert banners(press(client, "Approve and run all 3", whole))[0][1].startswith("Nothing was decided")
     page = press(client, "Approve and run all 2")
     assert (banners(page), store.refunded) == ([("good", "The program has run to its end.")], [2, 3])
@@ -317,3 +327,70 @@ def test_only_the_words_that_changed_are_marked(old, new, marks):
     spans = marked(f"--- a\n+++ b\n@@ -1,2 +1,2 @@\n {{\n-{filler}{old}{filler}\n+{filler}{new}{filler}")
     assert [text for kind, text in spans if kind != "same"] == marks
     assert "".join(text for kind, text in spans if kind != "removed") == f"{{\n{filler}{new}{filler}\n"
+
+
+# Approvers
+
+
+def signed_in_as(client, *scopes, user="m", tenant=None):
+    """The same server, as seen by a caller whom the application's own function has named."""
+    app = create_app(client.agent, lambda _: Context(user, scopes, tenant=tenant))
+    return TestClient(app, "http://localhost", headers={"Origin": "http://localhost"})
+
+
+def test_an_approver_sees_and_decides_only_their_tenants_calls_and_not_the_results(console):
+    client = console(paying(paid := []))
+    own, other = (client.reach.call("pay", context=Context("u", tenant=tenant)).id for tenant in ("north", "south"))
+    approver = signed_in_as(client, "reach:approve", tenant="north")
+    queue = approver.get(QUEUE)
+    assert (own in queue.text, other in queue.text) == (True, False)
+    assert "Change the arguments" not in queue.text
+    assert "needs the scope reach:edit" in decide(approver, "approve", own, is_edited="true", arguments="{}")
+    assert all("no such call" in decide(approver, action, other) for action in ("approve", "deny"))
+    assert approver.post(f"{QUEUE}/accept", data={"id": "d_1"}).status_code == 403
+    assert paid == []
+    page = press(approver, "Approve and run")
+    assert (banners(page), "receipt 7" in page.text, "/console/traces" in page.text) == (
+        [("good", "pay has run.")],
+        False,
+        False,
+    )
+    client.reach.approve(other, always=True)
+    assert [approver.get(path, params={"id": other}).status_code for path in (QUEUE, "/console/calls/one")] == [
+        404,
+        404,
+    ]
+    assert re.findall(r"c_\w{16}", approver.get("/console/decisions").text) == [own]
+    assert "Revoke" not in approver.get(QUEUE).text
+    action, fields = button(client.get(QUEUE), "Revoke")
+    assert (approver.post(action, data=fields).status_code, client.reach.engine.approvals.allowed()) == (
+        403,
+        ["pay (south)"],
+    )
+
+
+def test_a_user_who_approves_their_own_calls_allows_and_revokes_only_for_themselves(console):
+    client = console(paying([]))
+    ann, bob = Context("ann"), Context("bob")
+    others = client.reach.call("pay", context=bob).id
+    client.reach.call("pay", context=ann)
+    own = signed_in_as(client, "reach:approve-own", user="ann")
+    assert "no such call" in decide(own, "approve", others)
+    assert "receipt 7" in words(press(own, "Always allow"))
+    assert [client.reach.call("pay", context=each).status for each in (ann, bob)] == ["ok", "needs_approval"]
+    assert own.post(f"{QUEUE}/revoke", data={"tool": "pay", "for_all": "true", "user": "ann"}).status_code == 403
+    press(own, "Revoke")
+    assert client.reach.call("pay", context=ann).status == "needs_approval"
+
+
+def test_an_approver_cannot_open_a_write_that_needed_no_decision(console):
+    client = console(echo({}, risk="medium"))
+    events = []
+    client.reach.on("call", events.append)
+    client.reach.call("echo", context=Context("u"))
+    client.reach.engine.callbacks.drain()
+    readers = client, signed_in_as(client, "reach:approve")
+    assert [each.get("/console/calls/one", params={"id": events[0].data["id"]}).status_code for each in readers] == [
+        200,
+        404,
+    ]

@@ -21,7 +21,9 @@ def time_out():
 
 @pytest.fixture
 def reach(closing):
-    agent = closing(Agent(ReachConfig(encoder="keywords", state="state.db", token=TOKEN, code_mode=True, breaker_failures=99), []))
+    agent = closing(
+        Agent(ReachConfig(encoder="keywords", state="state.db", token=TOKEN, code_mode=True, breaker_failures=99), [])
+    )
     reach = Shop().tools(agent.reach)
     reach.add(time_out, name="transfer", risk="medium")
     reach.url = closing(running(create_app(agent)))
@@ -115,6 +117,9 @@ def test_a_double_click_on_a_link_to_the_queue_decides_nothing(page, reach, mill
     box = page.get_by_role("button", name="Approve and run").bounding_box()
     page.goto("/console/decisions")
     link = page.get_by_role("link", name="Back to what is waiting")
-    link.evaluate("(link, box) => Object.assign(link.style, box)", {"position": "fixed", "left": f"{box['x']}px", "top": f"{box['y']}px"})
+    link.evaluate(
+        "(link, box) => Object.assign(link.style, box)",
+        {"position": "fixed", "left": f"{box['x']}px", "top": f"{box['y']}px"},
+    )
     double_click(page, link, milliseconds)
     assert (page.url.endswith("/approvals"), len(reach.pending())) == (True, 1)

@@ -5,7 +5,9 @@ from fastapi import FastAPI
 from agent_reach.reach import Reach
 from agent_reach.server.console import (
     approvals,
+    calls,
     connect,
+    deciding,
     login,
     misses,
     overview,
@@ -26,5 +28,5 @@ def add_console(app: FastAPI, reach: Reach, sessions: ConsoleSessions | None) ->
     if sessions is not None:
         app.include_router(login.router, include_in_schema=False)
     # `static` comes last, because it has the catch-all route.
-    for page in (overview, playground, traces, misses, approvals, tools, servers, connect, static):
+    for page in (overview, playground, traces, misses, approvals, deciding, calls, tools, servers, connect, static):
         app.include_router(page.router, include_in_schema=False)

@@ -60,10 +60,10 @@ def approvals(ctx: CurrentPage, page: int = 1, doubt_page: int = 1, change_page:
     """List what waits for this person, with a page number for each list. With an `id`, show only that call."""
     if id:
         return review(ctx, id)
-    tenant, user = decidable_by(ctx.principal)
-    changes = ctx.reach.changes() if ctx.principal.is_owner else []
-    pages = page, doubt_page, change_page
-    return _render(ctx, ctx.engine.ledger.pending(user, tenant), changes, allowances(ctx), pages)
+    tenant, user = decidable_by(ctx.signed_in)
+    changes = ctx.reach.changes() if ctx.signed_in.is_owner else []
+    values = _queue(ctx, ctx.engine.ledger.pending(user, tenant), changes, (page, doubt_page, change_page))
+    return ctx.render("approvals", **values | {"allowed": allowances(ctx)})
 
 
 @router.get("/console/approvals/done")
@@ -75,17 +75,17 @@ def done(ctx: CurrentPage) -> Response:
 def review(ctx: PageContext, call_id: str, *, notice: Notice | None = None, typed: str = "") -> Response:
     """Show one waiting call by itself, perhaps with arguments that were `typed` for it and are not valid."""
     record = ctx.engine.ledger.find(call_id)
-    if not (record and may_decide(record, ctx.principal) and (waits_for_approval(record) or record.waits_for_a_check)):
-        return ctx.see_other("calls/one", id=call_id)
-    shown = {"notice": notice, "status": 422} if notice else {}
-    return _render(ctx, [record.as_pending() or record], [], [], (1, 1, 1), is_alone=True, typed=typed, **shown)
+    if not (record and may_decide(record, ctx.signed_in) and (waits_for_approval(record) or record.waits_for_a_check)):
+        return ctx.redirect("calls/one", id=call_id)
+    values = _queue(ctx, [record.as_pending() or record]) | {"is_alone": True, "typed": typed}
+    return ctx.render("approvals", 422, **values, notice=notice) if notice else ctx.render("approvals", **values)
 
 
 def allowances(ctx: PageContext) -> list[Allowance]:
     """Return the tools that run without asking, as far as this person may take that back."""
     if not ctx.engine.state.exists:
         return []
-    stores, (tenant, user) = ctx.engine.state.stores, decidable_by(ctx.principal)
+    stores, (tenant, user) = ctx.engine.state.stores, decidable_by(ctx.signed_in)
     for_all = stores.auto_approved.find(tenant) if user is None else []
     return [Allowance(each.tool, each.tenant, None, each.decided_by) for each in for_all] + [
         Allowance(each.tool, each.owner.tenant, each.owner.user, each.decided_by, each.expires_at)
@@ -93,29 +93,22 @@ def allowances(ctx: PageContext) -> list[Allowance]:
     ]
 
 
-def _render(
-    ctx: PageContext,
-    records: list[CallRecord],
-    changes: list[Change],
-    allowed: list[Allowance],
-    pages: tuple[int, int, int],
-    status: int = 200,
-    **values: object,
-) -> Response:
+def _queue(
+    ctx: PageContext, records: list[CallRecord], changes: Sequence[Change] = (), pages: Sequence[int] = (1, 1, 1)
+) -> dict[str, object]:
     waiting = [record for record in records if record.status is Status.NEEDS_APPROVAL]
     in_doubt = [record for record in records if record.status is not Status.NEEDS_APPROVAL]
-    return ctx.render(
-        "approvals",
-        status,
-        waiting=paginate(waiting, pages[0], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
-        in_doubt=paginate(in_doubt, pages[1], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
-        changes=paginate(changes, pages[2], _PAGE_SIZE).map(lambda change: _held(ctx, change)),
-        allowed=allowed,
-        tools=ctx.reach.tools,
+    return {
+        "waiting": paginate(waiting, pages[0], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
+        "in_doubt": paginate(in_doubt, pages[1], _PAGE_SIZE).map(lambda record: _card(ctx, record)),
+        "changes": paginate(changes, pages[2], _PAGE_SIZE).map(lambda change: _held(ctx, change)),
+        "tools": ctx.reach.tools,
         # Only a page that was opened by a click can get the second click of a double click.
-        is_guarded=ctx.request.headers.get("sec-fetch-site") != "none",
-        **{"is_alone": False, "typed": ""} | values,
-    )
+        "is_guarded": ctx.request.headers.get("sec-fetch-site") != "none",
+        "allowed": [],
+        "is_alone": False,
+        "typed": "",
+    }
 
 
 def _card(ctx: PageContext, record: CallRecord) -> Card:
@@ -126,7 +119,7 @@ def _card(ctx: PageContext, record: CallRecord) -> Card:
     tools = filter(None, map(engine.catalog.get, dict.fromkeys(call.tool for call in calls)))
     allowable = [tool.name for tool in tools if not callable(tool.needs_approval)]
     run_id = record.caller.conversation_key.run_id
-    text = redact(record.outcome, record, ctx.principal).text
+    text = redact(record.outcome, record, ctx.signed_in).text
     is_a_step = run_id and engine.state.stores.runs.get(run_id)
     return Card(record, version_of(record), text, calls, code, run_id if is_a_step else "", allowable)
 

@@ -57,7 +57,7 @@ def call(ctx: CurrentPage, id: str, page: int = 1) -> Response:
     return ctx.render(
         "call",
         record=record,
-        outcome=redact(record.outcome, record, ctx.principal),
+        outcome=redact(record.outcome, record, ctx.signed_in),
         standing=standing_of(record),
         next_id=_next_to_decide(record) or (_next_to_decide(program) if program else ""),
         calls=paginate(shown, page, _CALLS_PER_PAGE),
@@ -77,7 +77,7 @@ def decisions(
     ctx: CurrentPage, q: str = "", order: DecisionOrder = "at", reverse: bool = False, page: int = 1
 ) -> Response:
     """List the past decisions on the calls that this person may decide."""
-    store, among = ctx.engine.state.stores.decisions, (*decidable_by(ctx.principal), q.strip())
+    store, among = ctx.engine.state.stores.decisions, (*decidable_by(ctx.signed_in), q.strip())
     listed = paginate(range(store.count(*among)), page, _DECISIONS_PER_PAGE)
     start = (listed.number - 1) * _DECISIONS_PER_PAGE
     found = store.page(*among, order, reverse=reverse, rows=range(start, start + _DECISIONS_PER_PAGE))
@@ -88,8 +88,8 @@ def decisions(
 def _may_see(ctx: PageContext, record: CallRecord) -> bool:
     """An approver sees another user's call only if it is or was for a person to decide."""
     was_for_a_person = record.expires_at or record.resolved_at or record.waits_for_a_check or record.is_stalled
-    is_theirs = is_own(record, ctx.principal) or bool(was_for_a_person or record.decided_at)
-    return is_theirs and may_decide(record, ctx.principal)
+    is_theirs = is_own(record, ctx.signed_in) or bool(was_for_a_person or record.decided_at)
+    return is_theirs and may_decide(record, ctx.signed_in)
 
 
 def _next_to_decide(record: CallRecord) -> str:
@@ -105,7 +105,7 @@ def _plan_of(ctx: PageContext, record: CallRecord) -> PlanSummary | None:
     runs, run_id = ctx.engine.state.stores.runs, record.caller.conversation_key.run_id
     if not run_id or (status := runs.status_of(run_id)) is None:
         return None
-    steps = map(StepProgress.load, runs.steps(run_id) if is_own(record, ctx.principal) else ())
+    steps = map(StepProgress.load, runs.steps(run_id) if is_own(record, ctx.signed_in) else ())
     return PlanSummary(run_id, status, [step for step in steps if not step.replaced])
 
 

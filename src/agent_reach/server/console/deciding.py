@@ -49,11 +49,11 @@ async def approve(
     """Run a waiting call or batch, perhaps with other arguments, and perhaps allow its tools from now on."""
     if isinstance(record := await _waiting(ctx, id, seen, waits_for_approval), Response):
         return record
-    if is_edited and not ctx.principal.may_edit:
+    if is_edited and not ctx.signed_in.may_edit:
         return _show(ctx, record, Notice("bad", "approvals.may_not_edit"))
     if is_edited and not arguments.strip():
         return await asyncio.to_thread(review, ctx, id, notice=Notice("bad", "approvals.no_arguments"))
-    approval = approval_by(ctx.principal, arguments if is_edited else None, always=always)
+    approval = approval_by(ctx.signed_in, arguments if is_edited else None, always=always)
     outcome, rest = await _decide(ctx, record, ctx.engine.approve(id, approval))
     if outcome is None or not outcome.text.endswith(STILL_WAITING) or outcome.status is Status.OK:
         return await _report(ctx, id, rest, lambda after: not after.was_denied)
@@ -68,7 +68,7 @@ async def deny(ctx: CurrentPage, id: _Field, seen: _Field = "", reason: _Field =
     """Refuse a waiting call or batch, or end an interrupted program."""
     if isinstance(record := await _waiting(ctx, id, seen, waits_for_approval), Response):
         return record
-    _, rest = await _decide(ctx, record, ctx.reach.adeny(id, reason.strip(), by=ctx.principal.own_approver))
+    _, rest = await _decide(ctx, record, ctx.reach.adeny(id, reason.strip(), by=ctx.approver))
     return await _report(ctx, id, rest, lambda after: after.was_denied or after.program is not None)
 
 
@@ -77,29 +77,29 @@ async def resolve(ctx: CurrentPage, id: _Field, happened: _Flag, seen: _Field = 
     """Record whether a call with an unknown outcome happened."""
     if isinstance(record := await _waiting(ctx, id, seen, lambda record: record.waits_for_a_check), Response):
         return record
-    _, rest = await _decide(ctx, record, ctx.reach.aresolve(id, happened=happened, by=ctx.principal.own_approver))
+    _, rest = await _decide(ctx, record, ctx.reach.aresolve(id, happened=happened, by=ctx.approver))
     return await _report(ctx, id, rest, lambda after: after.status is (Status.OK if happened else Status.FAILED))
 
 
 @router.post("/console/approvals/accept")
 def accept(ctx: CurrentPage, id: _Field, tool: _Field = "", seen: _Field = "") -> Response:
     """Accept an MCP server's new definition of a tool."""
-    if not ctx.principal.is_owner:
+    if not ctx.signed_in.is_owner:
         return ctx.error_page(403, "approvals.only_the_owner")
-    if ctx.reach.accept(id, by=ctx.principal.approver):
+    if ctx.reach.accept(id, by=ctx.approver):
         notice = Notice("good", "approvals.accepted")
     elif (pin := ctx.engine.state.stores.pins.get(tool)) and pin.offered:
         notice = Notice("warn", "approvals.changed_again", tool)
     else:
         was_accepted = pin is not None and digest_of(pin.accepted) == seen
         notice = Notice("warn", "approvals.accepted_before" if was_accepted else "approvals.change_gone", tool)
-    return ctx.see_other("approvals/done", notice)
+    return ctx.redirect("approvals/done", notice)
 
 
 @router.post("/console/approvals/revoke")
 def revoke(ctx: CurrentPage, tool: _Field, tenant: _Field = "", user: _Field = "", for_all: _Flag = False) -> Response:
     """Make a tool ask again, for one user or `for_all` users of a tenant."""
-    stores, (own_tenant, own_user) = ctx.engine.state.stores, decidable_by(ctx.principal)
+    stores, (own_tenant, own_user) = ctx.engine.state.stores, decidable_by(ctx.signed_in)
     if own_tenant not in (None, tenant) or own_user not in (None, None if for_all else user):
         return ctx.error_page(403, "approvals.not_yours")
     if for_all:
@@ -107,16 +107,16 @@ def revoke(ctx: CurrentPage, tool: _Field, tenant: _Field = "", user: _Field = "
     else:
         was_allowed = stores.user_approvals.remove(tool, tenant, user, exact=True)
     notice = Notice("good", "approvals.revoked", tool) if was_allowed else Notice("warn", "approvals.not_allowed", tool)
-    return ctx.see_other("approvals/done", notice)
+    return ctx.redirect("approvals/done", notice)
 
 
 async def _waiting(
     ctx: PageContext, call_id: str, seen: str, waits: Callable[[CallRecord], bool]
 ) -> CallRecord | Response:
     """Return the call if this person can decide it as they saw it, and otherwise the page that says why not."""
-    record = await ctx.engine.ledger.get(call_id)
-    if record is None or not may_decide(record, ctx.principal):
-        return ctx.see_other("approvals/done", Notice("bad", "approvals.no_call"))
+    record: CallRecord | None = await ctx.engine.ledger.get(call_id)
+    if record is None or not may_decide(record, ctx.signed_in):
+        return ctx.redirect("approvals/done", Notice("bad", "approvals.no_call"))
     if not waits(record):
         return _show(ctx, record, _TOO_LATE)
     if seen and seen != version_of(record):
@@ -141,7 +141,7 @@ async def _then_resume_plan(agent: Agent, record: CallRecord, deciding: asyncio.
     engine, run_id = agent.reach.engine, record.caller.conversation_key.run_id
     try:
         await deciding
-        if not (run_id and await asyncio.to_thread(engine.state.stores.runs.get, run_id)):
+        if not run_id or await asyncio.to_thread(engine.state.stores.runs.status_of, run_id) is None:
             return
         if await asyncio.to_thread(engine.handovers.is_held_elsewhere, record):  # its later steps need that session
             return
@@ -158,10 +158,10 @@ async def _report(
     """Lead to the call's page. The request stays open until the `rest` is done, so that a shutdown waits for it."""
     after = await ctx.engine.ledger.get(call_id)
     was_beaten = rest.done() and after is not None and not is_as_decided(after)
-    response = ctx.see_other("calls/one", _TOO_LATE if was_beaten else None, id=call_id)
+    response = ctx.redirect("calls/one", _TOO_LATE if was_beaten else None, id=call_id)
     response.background = BackgroundTask(asyncio.wait, [rest])
     return response
 
 
 def _show(ctx: PageContext, record: CallRecord, notice: Notice) -> Response:
-    return ctx.see_other("calls/one", notice, id=record.id)
+    return ctx.redirect("calls/one", notice, id=record.id)

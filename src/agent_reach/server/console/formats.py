@@ -58,5 +58,6 @@ def editable_json(value: Any) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (number, compact, percent, duration, moment, visible, exact_json, editable_json, shorten)
+    each.__name__: each
+    for each in (number, compact, percent, duration, moment, visible, exact_json, editable_json, shorten)
 }

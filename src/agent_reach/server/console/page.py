@@ -48,12 +48,13 @@ _NOTICE_SECONDS = 600
 
 Tone = Literal["good", "warn", "bad"]
 Item = TypeVar("Item")
+Row = TypeVar("Row")
 
 
 class Notice(NamedTuple):
     """A banner that reports what a form did.
 
-    `phrase` is the key of a phrase, whose text may include `tool`. `detail` is shown untranslated.
+    `phrase` is the key of a phrase, whose text may include `tool`. `detail` is a message, in English.
     """
 
     tone: Tone
@@ -70,6 +71,10 @@ class ListPage(Generic[Item]):
     number: int
     last: int
     total: int
+
+    def map(self, convert: Callable[[Item], Row]) -> "ListPage[Row]":
+        """Return the same page with each of its rows converted."""
+        return ListPage(list(map(convert, self.rows)), self.number, self.last, self.total)
 
 
 class Sorting(NamedTuple):
@@ -113,6 +118,12 @@ class PageContext:
         """Who is signed in. This is None only on the pages for signing in, and on those that refuse a request."""
         principal: Principal | None = self.request.state.principal
         return principal
+
+    @property
+    def signed_in(self) -> Principal:
+        """Who is signed in, on a page that nobody else can open."""
+        assert self.principal is not None
+        return self.principal
 
     @property
     def approver(self) -> str | None:
@@ -161,11 +172,12 @@ class PageContext:
             response.set_cookie(_LANGUAGE_COOKIE, self.language, _LANGUAGE_COOKIE_SECONDS, path=path, httponly=True)
         return response
 
-    def redirect(self, page: str, notice: Notice) -> Response:
+    def redirect(self, page: str, notice: Notice | None = None, **query: str) -> Response:
         """Answer a form by redirecting to `page` with a notice. The form's query keeps the reader's place there."""
-        self._new_notice = secrets.token_hex(8), notice
-        query = self._query | {"notice": self._new_notice[0]}
-        return RedirectResponse(self.link(page, **query), 303)
+        if notice is not None:
+            self._new_notice = secrets.token_hex(8), notice
+            query["notice"] = self._new_notice[0]
+        return RedirectResponse(self.link(page, **self._query | query), 303)
 
     def error_page(self, status: int, phrase: str, detail: str = "", outcome: str = "") -> Response:
         """Render an error page. `phrase` is the key of its title, and `outcome` that of what became of a form."""
