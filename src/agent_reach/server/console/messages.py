@@ -21,6 +21,7 @@ from agent_reach.text import encodable
 # With RE2, these bounds keep the time linear in the length of a message.
 _MAX_SENTENCES_IN_A_LINE = 60
 _MAX_NESTING = 3
+_MAX_LOOKAHEAD = 5000
 
 _PLACEHOLDER = re.compile(r"\{([a-z_]+\d?)\}")
 _QUOTED = r"""\B"(?:[^"\\]|\\.)*"|\B'(?:[^'\\]|\\.)*'"""
@@ -29,8 +30,9 @@ _PATTERNS = {
     "n": r"-?\d[\d,.e+-]*?",
     "tool": r"\S+",
     "id": r"\S+",
-    "url": r"\S*[.:]\S+",
-    "key": r"command|url|args|cwd|env\S*|headers\S*|type|transport|disabled|enabled|oauth\.\w+",
+    "url": r"\w+://\S+",
+    "key": r"command|url|cwd|shared|roots|(?:env|headers|http_headers|oauth\.)\S*",
+    "http": r"HTTP \d+[^)]*",
     "status": r"[a-z_]+",
     "risk": r"[a-z]+",
     "field": rf"{_QUOTED}|The arguments",
@@ -107,8 +109,11 @@ def translate_message(language: str, text: str, *, for_person: bool = False) -> 
 
 @cache
 def message_templates() -> list[MessageTemplate]:
-    """Return every template, those with the most text of their own first."""
-    return sorted(_read_templates(), key=lambda template: (-sum(map(len, template.literals)), template.english))
+    """Return every template, those with the most text of their own first, and those that skip a server's output last."""
+    return sorted(
+        _read_templates(),
+        key=lambda each: (each.english.startswith("{output}"), -sum(map(len, each.literals)), each.english),
+    )
 
 
 def _read_templates() -> Iterator[MessageTemplate]:
@@ -123,8 +128,9 @@ def _read_templates() -> Iterator[MessageTemplate]:
 
 def _recognise(text: str, tables: Sequence[str], depth: int) -> tuple[MessageTemplate, Any, dict[str, str]] | None:
     """Return the template that `text` begins with, its match, and the values of its placeholders in Chinese."""
+    ahead = text[:_MAX_LOOKAHEAD]
     for template in message_templates() if text and depth else ():
-        if template.longest_literal in text and template.table in tables and (match := template.pattern.match(text)):
+        if template.table in tables and template.longest_literal in ahead and (match := template.pattern.match(text)):
             values = {name: _value(_kind_of(name), value, depth) for name, value in match.groupdict().items()}
             if all(values.values()):
                 return template, match, values
