@@ -93,6 +93,7 @@ def test_the_findings_of_every_lint_rule(make, encoder):
         ({"properties": {"a": {"type": ["string", "null"], "description": "备注"}}, "required": ["a"]}, {}),
         ({"oneOf": [{"minimum": 1}, {"maximum": 9}]}, 5),
         ({"anyOf": [{"type": "integer", "minimum": 9}, {"type": "integer", "maximum": 1}]}, 5),
+        ({"anyOf": [{"required": ["a"]}, {"properties": {"b": {"description": "乙"}}, "required": ["b"]}]}, {}),
         ({"items": {"type": "integer"}}, ["x"] * 12),
     ],
 )
@@ -104,7 +105,18 @@ def test_a_value_that_does_not_fit_its_schema(make, schema, value):
 
 @pytest.mark.parametrize(
     "arguments",
-    ["{a: 1}", '{"a": 1 "b": 2}', '{"a": ', "[1]", "{} {}", '{"a": 1, "a": 2}', '{"a": NaN}', {"amont": 1}, {"z": 1}],
+    [
+        "{a: 1}",
+        '{"a": 1 "b": 2}',
+        '{"a": ',
+        '{"a": "b',
+        "[1]",
+        "{} {}",
+        '{"a": 1, "a": 2}',
+        '{"a": NaN}',
+        {"amont": 1},
+        {"z": 1},
+    ],
 )
 def test_arguments_that_cannot_be_read_or_are_unknown(make, arguments):
     outcome = make(echo({"amount": {"type": "integer"}}, ["amount"], risk="medium")).call("echo", arguments)
@@ -135,7 +147,9 @@ def test_values_that_only_the_functions_types_refuse(make):
 
 
 def test_the_templates_for_pydantic_are_of_its_messages():
-    messages = "\n".join(error.get("message_template_json") or error["message_template_python"] for error in list_all_errors())
+    messages = "\n".join(
+        error.get("message_template_json") or error["message_template_python"] for error in list_all_errors()
+    )
     for template in message_templates():
         if re.match("Input |Date |Decimal |URL |UUID |String |Field |Extra ", template.english):
             assert all(text.strip() in messages for text in template.literals), template
@@ -195,6 +209,16 @@ def test_waiting_denial_and_expiry(make):
     assert "到期" in chinese(hasty.approve(late).text)
 
 
+def test_a_tools_own_refusal_at_approval(make):
+    def check(arguments, _):
+        if arguments:
+            raise ReachToolError("That account is frozen.")
+
+    reach = make(echo({"n": {"type": "integer"}}, risk="high", check=check))
+    refused = reach.approve(reach.call("echo").id, arguments={"n": 1})
+    assert chinese(refused.text, "That account is frozen.") == "That account is frozen. 这次调用仍在等待审批。"
+
+
 def test_a_background_task(make):
     release = threading.Event()
     reach = make(Tool("export", "Exports.", handler=lambda: release.wait(), asynchronous=True, risk="low"))
@@ -211,7 +235,8 @@ def test_a_programs_pause_side_effects_and_failure(make):
     paused = reach.call("run_code", {"code": f'for n in range(7):\n  await call_tool("note", {{"n": n}})\n{line}'})
     assert "7 次调用" in chinese(paused.text)
     assert "驳回" in chinese(reach.deny(paused.id).text)
-    chinese(reach.call("run_code", {"code": 'await call_tool("nope", {})'}).text, 'await call_tool("nope", {})')
+    for code in ('await call_tool("nope", {})', 'call_tool("note", {})', "await asyncio.sleep(999)", "b'x'"):
+        chinese(reach.call("run_code", {"code": code}).text, *([code] if "await" in code else []))
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,9 @@ def test_every_template_is_of_a_message_in_the_source():
 
 def test_every_sentence_that_a_page_may_show_has_a_template():
     templates = VALUE.join(text for template in message_templates() for text in template.literals)
-    strings = [text for files in TRANSLATED for path in PACKAGE.glob(files) for text in strings_in(path, FOR_PROGRAMMERS)]
+    strings = [
+        text for files in TRANSLATED for path in PACKAGE.glob(files) for text in strings_in(path, FOR_PROGRAMMERS)
+    ]
     sentences = [text for text in strings if re.search(r" .*[.?]\s*$", text, re.S)]
     shown = [text for text in sentences if not any(part in text for part in NOT_SHOWN)]
     assert len(shown) > 250

@@ -36,7 +36,8 @@ _PATTERNS = {
     "status": r"[a-z_]+",
     "risk": r"[a-z]+",
     "field": rf"{_QUOTED}|The arguments",
-    "type": rf"(?:{_QUOTED}|[^:])+?",
+    "type": rf"(?:{_QUOTED}|[^:)])+?",
+    "quoted": _QUOTED,
     "exception": r"\w+Error",
     # These two keep a tool's own "Payment failed: …" or "Order was cancelled." from being taken for ours.
     "mcp_tool": r"\S+__\S+",
@@ -109,7 +110,7 @@ def translate_message(language: str, text: str, *, for_person: bool = False) -> 
 
 @cache
 def message_templates() -> list[MessageTemplate]:
-    """Return every template, those with the most text of their own first, and those that skip a server's output last."""
+    """Return every template, those with the most text of their own first, and those that skip others' text last."""
     return sorted(
         _read_templates(),
         key=lambda each: (each.english.startswith("{output}"), -sum(map(len, each.literals)), each.english),
