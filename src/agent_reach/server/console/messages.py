@@ -18,7 +18,8 @@ import re2
 from agent_reach.server.console.i18n import translate_code
 from agent_reach.text import encodable
 
-# With RE2, these bounds keep the time linear in the length of a message.
+# With RE2, these bounds keep the time short and linear in the length of a message. What lies beyond them is kept.
+_MAX_LINES = 500
 _MAX_SENTENCES_IN_A_LINE = 60
 _MAX_NESTING = 3
 _MAX_LOOKAHEAD = 5000
@@ -87,7 +88,7 @@ def translate_message(language: str, text: str, *, for_person: bool = False) -> 
     if language == "en" and not for_person:
         return text
     lines, has_begun = [], False
-    for line in encodable(text).split("\n"):
+    for line in encodable(text).split("\n", _MAX_LINES):
         bullet = "- " if line.startswith("- ") else ""
         rest, parts = line.removeprefix(bullet), []
         for _ in range(_MAX_SENTENCES_IN_A_LINE):
