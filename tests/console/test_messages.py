@@ -18,6 +18,7 @@ from agent_reach import ModelError, ReachToolError, StateError, Tool
 from agent_reach.evals.lint import lint
 from agent_reach.server.console.messages import message_templates, translate_message
 from agent_reach.text import has_chinese
+from tests.console.reading import words
 from tests.helpers import ROOT, echo, sql, wait_until, write
 
 
@@ -309,3 +310,10 @@ def test_a_long_message_is_read_quickly(part):
     began = time.process_time()
     assert has_chinese(translate_message("zh", f"a did not run: {part * 10_000}."))
     assert time.process_time() - began < 2
+
+
+def test_the_pages_show_messages_in_their_language(console):
+    client = console(Tool("get_it"), write("mcp.json", json.dumps({"mcpServers": {"gone": {"command": "./absent"}}})))
+    wait_until(lambda: "无法运行 ./absent" in words(client.get("/console/servers?lang=zh")))
+    wait_until(lambda: "请用用户提问时会用的说法" in words(client.get("/console/tools/one?name=get_it&lang=zh")))
+    assert "It has no description." in words(client.get("/console/tools/one?name=get_it&lang=en"))
