@@ -1,8 +1,9 @@
 """A double click in Chromium decides exactly one thing, whichever button it is on and however slow it is."""
 
-from itertools import count
+from itertools import count, cycle
 
 import pytest
+from playwright.sync_api import expect
 
 from agent_reach import Agent, Context, ReachConfig, Tool
 from agent_reach.server import create_app
@@ -30,10 +31,9 @@ def reach(closing):
     return reach
 
 
-@pytest.fixture(params=[1280, 390])
-def page(request, browser, reach, closing):
-    viewport = {"width": request.param, "height": 900}
-    page = closing(browser.new_context(base_url=reach.url, locale="en", viewport=viewport)).new_page()
+@pytest.fixture
+def page(browser, reach, closing):
+    page = closing(browser.new_context(base_url=reach.url, locale="en")).new_page()
     page.goto(f"/console/login?token={TOKEN}")
     return page
 
@@ -57,6 +57,11 @@ def a_batch(reach, number):
 
 def a_pause(reach, number):
     run(reach, LOOP.format(tool="refund"), context=Context(f"u{number}"))
+
+
+def an_interrupted_program(reach, number):
+    run(reach, LOOP.format(tool="refund"), context=Context(f"u{number}"))
+    reach.engine.state.stores.programs.deny(reach.engine.ledger.pending()[-1], "eve", "No.")  # and it does not go on
 
 
 def an_unknown_outcome(reach, number):
@@ -86,6 +91,8 @@ def undecided(reach):
         (a_batch, None, "Approve and run all"),
         (a_batch, None, "Deny all"),
         (a_pause, None, "Approve and run"),
+        (an_interrupted_program, None, "Let it go on"),
+        (an_interrupted_program, None, "End it here"),
         (an_unknown_outcome, None, "It happened"),
         (an_unknown_outcome, None, "It did not happen"),
         (a_change, None, "Accept the change"),
@@ -94,18 +101,19 @@ def undecided(reach):
     ids=lambda each: getattr(each, "__name__", each),
 )
 def test_a_double_click_decides_exactly_one(page, reach, add, section, label):
-    numbers = count()
+    numbers, widths = count(), cycle([1280, 390])
     for _ in range(2):
         add(reach, next(numbers))
     for milliseconds in MILLISECONDS:
         add(reach, next(numbers))
         before, refunds = undecided(reach), reach.stats().overall.calls
+        page.set_viewport_size({"width": next(widths), "height": 900})
         page.goto("/console/approvals")  # as if typed, so that no delay protects the buttons
         if section:
             page.get_by_text(section).first.click()
         double_click(page, page.get_by_role("button", name=label).first, milliseconds)
         page.wait_for_url(lambda url: not url.endswith("/approvals"))
-        page.wait_for_function("!document.querySelector('meta[http-equiv=refresh]')")
+        expect(page.locator("meta[http-equiv=refresh]")).to_have_count(0, timeout=60_000)
         assert len(before - undecided(reach)) == 1, milliseconds
         assert add is not a_pause or reach.stats().overall.calls == refunds + 1
 

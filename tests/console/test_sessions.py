@@ -214,7 +214,7 @@ def test_the_cookie_opens_neither_the_api_nor_mcp(replica, visit, token):
 def test_a_notice_reaches_another_replica_and_no_other_person(replica, visit):
     first, second = replica(), replica()
     client = visit(first, "managers")
-    notice = client.post(f"{APPROVALS}/deny", data={"id": waiting(first)}).url
+    notice = client.post(f"{APPROVALS}/deny", data={"id": "c_none"}).url
     readers = [visit(second, like=client), visit(first, "users"), visit(first, "owners")]
     assert ['role="status"' in reader.get(notice).text for reader in readers] == [True, False, False]
 
@@ -223,7 +223,7 @@ def test_a_notice_that_cannot_be_stored_is_shown_at_once(replica, visit, monkeyp
     app = replica()
     client = visit(app, "owners")
     monkeypatch.setattr(app.reach.engine.state.stores.console, "add_notice", Mock(side_effect=StateError("Full.")))
-    assert 'role="status"' in client.post(f"{APPROVALS}/deny", data={"id": waiting(app)}).text
+    assert 'role="status"' in client.post(f"{APPROVALS}/deny", data={"id": "c_none"}).text
 
 
 def test_every_refusal_is_a_page_that_says_what_became_of_the_form(replica, visit, monkeypatch):

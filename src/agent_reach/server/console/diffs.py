@@ -11,31 +11,35 @@ _WORD = re.compile(rf"[{HAN}]|\\.|[^\W{HAN}]+|\s+|.", re.DOTALL)
 _MAX_COMPARISONS = 25_000_000  # past this, a block is marked whole
 
 
-class Span(NamedTuple):
+class Passage(NamedTuple):
     """Text that is the same in both versions, or was removed or added, or stands for the lines that are left out."""
 
     kind: Literal["same", "removed", "added", "gap"]
     text: str
 
 
-def marked(diff: str) -> list[Span]:
+def marked(diff: str) -> list[Passage]:
     """Return a unified diff as one text, in which only the words that differ appear in both versions."""
-    spans: list[Span] = []
+    passages: list[Passage] = []
     for is_changed, block in groupby(diff.split("\n")[2:], lambda line: line.startswith(("+", "-"))):
         lines = list(block)
         if is_changed:
             old, new = ("".join(f"{line[1:]}\n" for line in lines if line[0] == sign) for sign in "-+")
-            spans += _compare(_WORD.findall(old), _WORD.findall(new))
+            passages += _compare(_WORD.findall(old), _WORD.findall(new))
         else:
-            spans += [Span("gap", "⋯\n") if line.startswith("@") else Span("same", f"{line[1:]}\n") for line in lines]
-    return spans[1:] if diff.split("\n")[2].startswith(("@@ -1,", "@@ -1 ")) else spans
+            passages += [
+                Passage("gap", "⋯\n") if line.startswith("@") else Passage("same", f"{line[1:]}\n") for line in lines
+            ]
+    return passages[1:] if diff.split("\n")[2].startswith(("@@ -1,", "@@ -1 ")) else passages
 
 
-def _compare(old: list[str], new: list[str]) -> list[Span]:
+def _compare(old: list[str], new: list[str]) -> list[Passage]:
     if len(old) * len(new) > _MAX_COMPARISONS:
-        return [Span("removed", "".join(old)), Span("added", "".join(new))]
-    spans = []
+        return [Passage("removed", "".join(old)), Passage("added", "".join(new))]
+    passages = []
     for tag, start, end, new_start, new_end in SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes():
         before, after = "".join(old[start:end]), "".join(new[new_start:new_end])
-        spans += [Span("same", before)] if tag == "equal" else [Span("removed", before), Span("added", after)]
-    return [span for span in spans if span.text]
+        passages += (
+            [Passage("same", before)] if tag == "equal" else [Passage("removed", before), Passage("added", after)]
+        )
+    return [passage for passage in passages if passage.text]
