@@ -9,6 +9,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from agent_reach.errors import StateError
 from agent_reach.lru import LRUCache
 from agent_reach.routing.encoders.base import Floats
 from agent_reach.routing.featurizer import Featurizer
+from agent_reach.state.examples import TAUGHT_PER_TOOL
 from agent_reach.state.records import Example
 from agent_reach.state.state import State
 
@@ -38,16 +40,21 @@ _SAME_REQUEST = 0.7
 
 
 class Votes(NamedTuple):
-    """`points` are added to tools' scores, by name. `suggested` is a tool that too few other users agree on."""
+    """`points` are added to tools' scores, by name. `voters` are the examples that count, nearest first.
+
+    `suggestion` is an example for a tool that too few other users agree on.
+    """
 
     points: dict[str, float]
-    suggested: str | None
+    voters: list[Example]
+    suggestion: Example | None
 
 
 class ExampleIndex:
     """Lets the examples that are nearest to a request vote for their tools. `vectors` has a row for each example."""
 
     def __init__(self, examples: Sequence[Example], vectors: Floats) -> None:
+        self._is_shared_only = False
         self._examples = examples
         self._vectors = vectors
         self._from_owner = np.array([example.is_from_owner for example in examples])
@@ -68,12 +75,29 @@ class ExampleIndex:
         """Return the votes of the examples that count for this user."""
         similarity = self._vectors @ request
         trusted = self._from_owner.copy()
-        trusted[self._by_user.get(user, [])] = True
+        trusted[[] if self._is_shared_only else self._by_user.get(user, [])] = True
         others = _nearest(similarity, ~trusted, _SAME_SUBJECT)
         trusted[self._confirmed(others, similarity)] = True
-        unconfirmed = (self._examples[at].tool for at in others if similarity[at] >= _SAME_REQUEST)
-        suggested = next((tool for tool in unconfirmed if is_usable(tool)), None)
-        return Votes(self._vote(_nearest(similarity, trusted, 0)[:_NEIGHBOURS], similarity), suggested)
+        unconfirmed = (self._examples[at] for at in others if similarity[at] >= _SAME_REQUEST)
+        suggestion = None if self._is_shared_only else next((e for e in unconfirmed if is_usable(e.tool)), None)
+        voters = _nearest(similarity, trusted, 0)[:_NEIGHBOURS]
+        return Votes(self._vote(voters, similarity), [self._examples[at] for at in voters], suggestion)
+
+    def shared_only(self) -> "ExampleIndex":
+        """Return a copy in which only the owner's examples count, and those that enough users agree on."""
+        index = copy(self)
+        index._is_shared_only = True
+        return index
+
+    def with_lesson(self, lesson: Example, vector: Floats) -> "ExampleIndex":
+        """Return the index that there would be if the owner taught `lesson`, without what the store would evict."""
+        if lesson in self._examples:
+            return self
+        alike = [e for e in self._examples if (e.tool, e.user, e.tenant) == (lesson.tool, None, lesson.tenant)]
+        oldest = [each for each in alike if each.is_from_owner][: 1 - TAUGHT_PER_TOOL]
+        evicted = {*oldest, *(each for each in alike if each.query == lesson.query)}
+        kept = [at for at, example in enumerate(self._examples) if example not in evicted]
+        return ExampleIndex([*(self._examples[at] for at in kept), lesson], np.vstack([self._vectors[kept], vector]))
 
     def _confirmed(self, nearest_first: list[int], similarity: Floats) -> list[int]:
         """Take each user's closest example for each tool, and discard the top two, to resist manipulation.
@@ -102,6 +126,25 @@ class ExampleIndex:
             for tool in tools:
                 points[tool] += _VOTE * float(share)
         return {tool: total for tool, total in points.items() if total > 0}
+
+
+class ExampleTrial:
+    """Other examples than the stored ones, to see how requests would be routed with them.
+
+    A `lesson` is added as if the owner had taught it. With `shared_only`, no single user's examples count.
+    """
+
+    def __init__(self, lesson: Example | None = None, *, shared_only: bool = False) -> None:
+        self._lesson = lesson
+        self._shared_only = shared_only
+        self._with_lesson = LRUCache[tuple[Featurizer, ExampleIndex | None], ExampleIndex](_TENANTS_KEPT)
+
+    def applied_to(self, index: ExampleIndex | None, featurizer: Featurizer, tenant: str) -> ExampleIndex | None:
+        """Return what stands in for a tenant's index, which is left as it is."""
+        if (lesson := self._lesson) is not None and _counts_for(tenant, lesson):
+            key = featurizer, index
+            index = self._with_lesson.get(key) or self._with_lesson.put(key, _taught(index, lesson, featurizer))
+        return index.shared_only() if index and self._shared_only else index
 
 
 class _LoadedExamples(NamedTuple):
@@ -182,6 +225,11 @@ class ExampleIndexCache:
         vectors = np.array([known[example.query] for example in examples])
         self._vectors = {example.query: row for example, row in zip(examples, vectors, strict=True)}
         return vectors
+
+
+def _taught(index: ExampleIndex | None, lesson: Example, featurizer: Featurizer) -> ExampleIndex:
+    vector = featurizer.intent_vectors([lesson.query])[0].astype(np.float16).astype(np.float32)  # as it is stored
+    return index.with_lesson(lesson, vector) if index else ExampleIndex([lesson], vector[np.newaxis])
 
 
 def _no_examples() -> _LoadedExamples:

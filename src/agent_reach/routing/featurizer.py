@@ -46,6 +46,7 @@ class Featurizer:
         self.encoder = encoder
         self.weights = BY_KIND[encoder.kind] if encoder else KEYWORDS
         self.passages = lru_cache(maxsize=16)(self._passages)  # a follow-up reads the requests before it again
+        self._intent_vector = lru_cache(maxsize=16)(lambda text: self.intent_vectors([text])[0])
         self._cache = VectorCache(encoder, cache_folder) if encoder else None
         self._documents: dict[Tool, ToolDocument] = {}
         self._indexed: tuple[CatalogIndex, Index] | None = None
@@ -81,7 +82,12 @@ class Featurizer:
     def intent_vector(self, passage: Passage) -> Floats:
         """Return the intent vector of a passage, which is encoded again only if it has ids or numbers to drop."""
         is_general = _intent_of(passage.text) == passage.text
-        return similarity_vector(passage) if is_general else self.intent_vectors([passage.text])[0]
+        return similarity_vector(passage) if is_general else self._intent_vector(passage.text)
+
+    def forget_requests(self) -> None:
+        """Empty the caches that hold users' requests."""
+        self.passages.cache_clear()
+        self._intent_vector.cache_clear()
 
     def is_small_talk(self, passage: Passage, signals: Signals) -> bool:
         """Whether the passage is small talk: no clause asks for anything, and no tool (say, for jokes) fits it."""

@@ -84,6 +84,10 @@ def rank_in_context(
     turns = [turn for turn in earlier if turn.request or turn.used]
     if not turns:
         return rank(request)
+    return _rank_after(turns, request, visible, rank)._replace(earlier_turns=len(turns))
+
+
+def _rank_after(turns: list[TurnState], request: str, visible: VisibleTools, rank: Callable[[str], Ranking]) -> Ranking:
     new_request = _after_a_change(request, turns[-1].request)
     if new_request and not _ELLIPTICAL.search(new_request) and not (changed := rank(new_request)).is_small_talk:
         return changed

@@ -37,12 +37,17 @@ class Learner:
 
     def teach(self, query: str, tool_name: str, key: ConversationKey) -> None:
         """Store an example for a user, or else for a tenant, or else for everyone. Raises `DefinitionError`."""
+        lesson = self.lesson(query, tool_name, key)
+        if self._mode != "off":
+            self._add(lesson)
+
+    def lesson(self, query: str, tool_name: str, key: ConversationKey) -> Example:
+        """Return the example that `teach` would store. Raises `DefinitionError`."""
         if tool_name not in self._catalog:
             raise DefinitionError(f"There is no tool named {tool_name!r}.{did_you_mean(tool_name, self._catalog)}")
         if not 0 < len(query.strip()) <= MAX_CHARACTERS:
             raise DefinitionError(f"A request to learn from has 1 to {MAX_CHARACTERS:,} characters.")
-        if self._mode != "off":
-            self._add(_example(query, self._catalog[tool_name].name, key, "taught"))
+        return _example(query, self._catalog[tool_name].name, key, "taught")
 
     def record_hit_or_miss(self, call: Call) -> None:
         """Report a hit or a miss, once for each tool in a turn.
@@ -72,6 +77,7 @@ class Learner:
                 tool.name,
                 query=request,
                 shown=shown,
+                scopes=listing.scopes,
                 words=lambda: _lacking_words(request, tools),
             )
 
@@ -151,14 +157,15 @@ class Learner:
 
 
 def _example(query: str, tool: str, key: ConversationKey, source: ExampleSource) -> Example:
-    return Example(_normalise(query), tool, key.user or None, source, tenant=key.tenant or None)
+    return Example(normalise(query), tool, key.user or None, source, tenant=key.tenant or None)
 
 
 def _filters(tool: str | None, user: str | None, query: str | None, tenant: str | None) -> dict[str, str | None]:
-    return {"tool": tool, "user_id": user, "query": query and _normalise(query), "tenant": tenant}
+    return {"tool": tool, "user_id": user, "query": query and normalise(query), "tenant": tenant}
 
 
-def _normalise(query: str) -> str:
+def normalise(query: str) -> str:
+    """Return a request as an example keeps it."""
     return encodable(" ".join(query.replace("\0", " ").split()))
 
 

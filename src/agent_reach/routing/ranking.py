@@ -13,13 +13,14 @@ from agent_reach.errors import ConfigError
 from agent_reach.routing.catalog_view import CatalogIndex, VisibleTools
 from agent_reach.routing.documents import Passage
 from agent_reach.routing.encoders.base import EncoderDown, Floats, cache_folder, load_encoder
-from agent_reach.routing.example_index import ExampleIndex, ExampleIndexCache
+from agent_reach.routing.example_index import ExampleIndex, ExampleIndexCache, ExampleTrial, Votes
 from agent_reach.routing.featurizer import Featurizer
 from agent_reach.routing.index import SHORTLIST
 from agent_reach.routing.keywords import stem
 from agent_reach.routing.route import Match, Ranking, Reason
 from agent_reach.routing.scoring import score
 from agent_reach.routing.vectors import OnProgress
+from agent_reach.state.records import Example
 from agent_reach.state.state import State
 
 log = logging.getLogger("agent_reach.routing")
@@ -32,6 +33,7 @@ _NAMED = 0.99
 _NO_SIGN = 0.005
 _SUGGESTED = 0.3
 _SURELY_LEARNED = 10  # points
+_WORTH_NAMING = 1  # point
 
 
 class _PassageRanking(NamedTuple):
@@ -56,9 +58,13 @@ class Ranker:
         self._examples = {each: ExampleIndexCache(state, each) for each in (self._featurizer, self._keywords)}
         self._down_until: float | None = None
 
-    def rank(self, request: str, visible: VisibleTools, count: int) -> Ranking:
+    def rank(self, request: str, visible: VisibleTools, count: int, trial: ExampleTrial | None = None) -> Ranking:
         """Return the best `count` tools, first those that the request names."""
-        return self._with_featurizer(lambda featurizer: self._rank(featurizer, request, visible, count))
+        return self._with_featurizer(lambda featurizer: self._rank(featurizer, request, visible, count, trial))
+
+    def examples_behind(self, request: str, visible: VisibleTools) -> dict[str, Example]:
+        """Return, by tool name, the nearest example of each tool that learning raises for this request."""
+        return self._with_featurizer(lambda featurizer: self._examples_behind(featurizer, request, visible))
 
     def read(self, texts: Sequence[str]) -> list[Passage]:
         """A passage for each text."""
@@ -72,7 +78,7 @@ class Ranker:
         """Empty the caches that hold users' requests or their words."""
         stem.cache_clear()
         for featurizer, examples in self._examples.items():
-            featurizer.passages.cache_clear()
+            featurizer.forget_requests()
             examples.clear()
 
     def close(self) -> None:
@@ -94,8 +100,24 @@ class Ranker:
                 self._down_until = time.monotonic() + SECONDS_WITHOUT_THE_ENCODER
         return work(self._keywords)
 
-    def _rank(self, featurizer: Featurizer, request: str, visible: VisibleTools, count: int) -> Ranking:
-        examples = None if self._config.learning == "off" else self._examples[featurizer].current(visible.tenant)
+    def _examples_for(self, featurizer: Featurizer, tenant: str, trial: ExampleTrial | None) -> ExampleIndex | None:
+        if self._config.learning == "off":
+            return None
+        stored = self._examples[featurizer].current(tenant)
+        return trial.applied_to(stored, featurizer, tenant) if trial else stored
+
+    def _examples_behind(self, featurizer: Featurizer, request: str, visible: VisibleTools) -> dict[str, Example]:
+        examples, found = self._examples_for(featurizer, visible.tenant, None), []
+        for passage in featurizer.passages(request):
+            points, voters, suggestion = _votes(featurizer, passage, visible, examples)
+            found += [each for each in voters if points.get(each.tool, 0) >= _WORTH_NAMING]
+            found += [suggestion] if suggestion else []
+        return {example.tool: example for example in reversed(found)}
+
+    def _rank(
+        self, featurizer: Featurizer, request: str, visible: VisibleTools, count: int, trial: ExampleTrial | None
+    ) -> Ranking:
+        examples = self._examples_for(featurizer, visible.tenant, trial)
         parts = [_rank_passage(featurizer, each, visible, count, examples) for each in featurizer.passages(request)]
         named = visible.named_in(request)
         chances = dict.fromkeys(named, _NAMED) | {t: c for t, c in _best_of(parts).items() if t not in named}
@@ -118,13 +140,9 @@ def _rank_passage(
     allowed = np.ones(len(index.tools), bool)
     allowed[[positions[tool] for tool in visible.hidden]] = False
     learned: Floats = np.zeros(len(index.tools), np.float32)
-    points: dict[str, float] = {}
-    suggested = None
-    if examples is not None:
-        intent = featurizer.intent_vector(passage)
-        points, suggested = examples.score(intent, visible.user, lambda name: bool(visible.called([name])))
-        for tool in visible.called(points):
-            learned[positions[tool]] = points[tool.name]
+    points, _, suggestion = _votes(featurizer, passage, visible, examples)
+    for tool in visible.called(points):
+        learned[positions[tool]] = points[tool.name]
     signals = index.measure(passage, allowed, max(SHORTLIST, count), learned)
     penalties = [examples.penalty(index.tools[at].name) for at in signals.among] if examples else 0
     scores = score(signals, featurizer.weights, learned[signals.among], penalties)
@@ -137,9 +155,14 @@ def _rank_passage(
         unrelated = [at for at, words in zip(signals.among, signals.measures["words"], strict=True) if not words]
         needed |= {at: 0 for at in unrelated if at in needed and not learned[at]}
     chances = {index.tools[at]: min(fits * chance, _NAMED) for at, chance in needed.items()}
-    return _PassageRanking(
-        chances, fits, surely_learned, None if is_small_talk else suggested, signals.same_language, is_small_talk
-    )
+    suggested = suggestion.tool if suggestion and not is_small_talk else None
+    return _PassageRanking(chances, fits, surely_learned, suggested, signals.same_language, is_small_talk)
+
+
+def _votes(featurizer: Featurizer, passage: Passage, visible: VisibleTools, examples: ExampleIndex | None) -> Votes:
+    if examples is None:
+        return Votes({}, [], None)
+    return examples.score(featurizer.intent_vector(passage), visible.user, lambda name: bool(visible.called([name])))
 
 
 def _best_of(parts: list[_PassageRanking]) -> dict[Tool, float]:

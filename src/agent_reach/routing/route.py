@@ -53,7 +53,7 @@ class Ranking(NamedTuple):
 
     `reasons` has the tools that are there for more than their match. `keyword_fallback` says that they were ranked by
     keywords alone, and that the order is unreliable. A request that `is_follow_up` means little without the turns
-    before it.
+    before it, of which there were `earlier_turns`.
     """
 
     matches: list[Match]
@@ -62,6 +62,7 @@ class Ranking(NamedTuple):
     keyword_fallback: bool = False
     is_small_talk: bool = False
     is_follow_up: bool = False
+    earlier_turns: int = 0
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ from agent_reach.text import TokenCounter
 from agent_reach.types.context import Caller, Context, ConversationKey
 
 if TYPE_CHECKING:
+    from agent_reach.routing.example_index import ExampleTrial
     from agent_reach.routing.hints import Hint
     from agent_reach.routing.prerequisites import Prerequisites
     from agent_reach.routing.ranking import Ranker
@@ -77,7 +78,7 @@ class Router:
             route = self.preview(query, caller, history, new_turn=new_turn)
             attributes |= {"agent_reach.tools": [tool.name for tool in route.tools], "agent_reach.tokens": route.tokens}
         starting = bool(conversation_key.conversation) and new_turn
-        self.telemetry.routed(conversation_key, _within_limit(query), route, started, starting=starting)
+        self.telemetry.routed(caller, _within_limit(query), route, started, starting=starting)
         return route
 
     def preview(self, query: str, caller: Caller, history: History | None = None, *, new_turn: bool = False) -> Route:
@@ -109,17 +110,13 @@ class Router:
         visible = self.visible(caller.context)
         request = _within_limit(query)
         turn = self._state.turns.current(caller.conversation_key) if caller.conversation else TurnState()
-        asked_about = _asked_about(request, visible)
-        choice = self._by_names(request, visible) or self._by_group(request, visible)
-        if choice is None and asked_about and " " not in request.strip() and "." in request:  # a path
-            choice = self._exactly(list(asked_about), visible, Search())
-        choice = choice or self._by_meaning(request, visible, turn)
+        choice = self._search(request, visible, turn)
         shown = [tool for tool in [*choice.routed, *choice.prerequisites] if wire_name(tool.name) in turn.still_defined]
-        search = choice.search._replace(already_shown=shown, asked_about=asked_about)
+        search = choice.search._replace(already_shown=shown)
         route = self._selector.route(replace(choice, search=search))
         turn.found.update(tool.name for tool in [*route.tools, *choice.search.listed])
         turn.defined |= _shown_in_full(route)
-        self.telemetry.searched(caller.conversation_key, request, route, started)
+        self.telemetry.searched(caller, request, route, started)
         return route
 
     def mark_model_calls(self, conversation_key: ConversationKey) -> None:
@@ -146,6 +143,37 @@ class Router:
         ranking = self._rank_in_context(request, earlier, visible, most + _MORE_CANDIDATES)
         choices = [Choice.of(config, visible, ranking, Budget.of(config, request, used)) for config in configs]
         return [self._selector.route(self._with_prerequisites(choice, request, earlier)) for choice in choices]
+
+    def replay(
+        self,
+        query: str,
+        context: Context,
+        earlier: list[TurnState],
+        *,
+        is_search: bool = False,
+        budget_tokens: int | None = None,
+        trial: "ExampleTrial | None" = None,
+    ) -> Route:
+        """What `route` would give after the `earlier` turns, or `find` if it `is_search`. This changes nothing."""
+        request, visible, config = _within_limit(query), self.visible(context), self._config
+        if budget_tokens is not None:
+            config = config.model_copy(update={"context_budget_tokens": budget_tokens})
+        if is_search:
+            choice = self._search(request, visible, TurnState(), trial)
+            return self._selector.route(replace(choice, budget=Budget.of(config).whole))
+        ranking = self._rank_in_context(request, earlier, visible, config.router_top_k + _MORE_CANDIDATES, trial)
+        budget = Budget.of(config, request, self._tokens_in([query, *(turn.request for turn in earlier)]))
+        choice = self._with_prerequisites(Choice.of(config, visible, ranking, budget), request, earlier)
+        return self._selector.route(choice)
+
+    def prerequisites(self, catalog: CatalogIndex) -> "Prerequisites":
+        """The links between the tools of this catalogue."""
+        prerequisites = self._prerequisites
+        if prerequisites is None or prerequisites.catalog is not catalog:
+            from agent_reach.routing.prerequisites import Prerequisites
+
+            prerequisites = self._prerequisites = Prerequisites(catalog)
+        return prerequisites
 
     def visible(self, context: Context) -> VisibleTools:
         """The tools that this caller may use."""
@@ -182,6 +210,16 @@ class Router:
 
     # The three kinds of search
 
+    def _search(
+        self, query: str, visible: VisibleTools, turn: TurnState, trial: "ExampleTrial | None" = None
+    ) -> Choice:
+        asked_about = _asked_about(query, visible)
+        choice = self._by_names(query, visible) or self._by_group(query, visible)
+        if choice is None and asked_about and " " not in query.strip() and "." in query:  # a path
+            choice = self._exactly(list(asked_about), visible, Search())
+        choice = choice or self._by_meaning(query, visible, turn, trial)
+        return replace(choice, search=choice.search._replace(asked_about=asked_about))
+
     def _by_names(self, query: str, visible: VisibleTools) -> Choice | None:
         """For a query that is nothing but names, of which one at least is a tool's."""
         words = [word for word in _BETWEEN_NAMES.split(query) if word]
@@ -199,10 +237,10 @@ class Router:
         first = members if len(members) <= 3 * most else members[:most]
         return self._exactly(first, visible, Search(listed=members[len(first) :]))
 
-    def _by_meaning(self, query: str, visible: VisibleTools, turn: TurnState) -> Choice:
+    def _by_meaning(self, query: str, visible: VisibleTools, turn: TurnState, trial: "ExampleTrial | None") -> Choice:
         """Nothing is cut off, since the model judges. A tool that it has already gives its place to the next."""
         most = max(self._config.router_top_k, len(visible.named_in(query)))
-        ranking = self._rank(query, visible, 2 * most + len(visible.core))
+        ranking = self._rank(query, visible, 2 * most + len(visible.core), trial)
         best = [match.tool for match in ranking.matches if match.tool.priority != "core"][:most]
         new = [tool for tool in on_topic(ranking) if wire_name(tool.name) not in turn.still_defined][:most]
         unknown = [query.strip()] if re.fullmatch(r"\s*[\w-]+_[\w-]+\s*", query, re.ASCII) else []
@@ -219,21 +257,26 @@ class Router:
 
     # The steps of a route
 
-    def _rank(self, request: str, visible: VisibleTools, count: int) -> Ranking:
-        return self.ranker.rank(_within_limit(request), visible, count) if len(visible) and count else Ranking([], {})
+    def _rank(self, request: str, visible: VisibleTools, count: int, trial: "ExampleTrial | None" = None) -> Ranking:
+        if not (len(visible) and count):
+            return Ranking([], {})
+        return self.ranker.rank(_within_limit(request), visible, count, trial)
 
-    def _rank_in_context(self, request: str, earlier: list[TurnState], visible: VisibleTools, count: int) -> Ranking:
-        rank = partial(self._rank, visible=visible, count=count + len(visible.core))
+    def _rank_in_context(
+        self,
+        request: str,
+        earlier: list[TurnState],
+        visible: VisibleTools,
+        count: int,
+        trial: "ExampleTrial | None" = None,
+    ) -> Ranking:
+        rank = partial(self._rank, visible=visible, count=count + len(visible.core), trial=trial)
         return rank_in_context(request, earlier, visible, rank)
 
     def _with_prerequisites(self, choice: Choice, request: str, earlier: Sequence[TurnState]) -> Choice:
         if not choice.routed or choice.ranking.keyword_fallback:
             return choice
-        catalog, prerequisites = choice.visible.catalog, self._prerequisites
-        if prerequisites is None or prerequisites.catalog is not catalog:
-            from agent_reach.routing.prerequisites import Prerequisites
-
-            prerequisites = self._prerequisites = Prerequisites(catalog)
+        prerequisites = self.prerequisites(choice.visible.catalog)
         # A core tool is shown for every request, but needs something first only where it is among the best matches.
         core = [match.tool for match in choice.ranking.matches[: len(choice.routed)] if match.tool.priority == "core"]
         found = prerequisites.of([*choice.routed, *core], choice.visible, request, earlier)

@@ -45,7 +45,7 @@ class Listing:
 
     `routed` has the tools that routing chose, and `listed` the wire names of all that the model was shown. `later`
     names the tools that later searches found. `counted` names those already counted, since each counts only once.
-    Unless it `is_by_meaning`, the request asked for exact names or a group.
+    Unless it `is_by_meaning`, the request asked for exact names or a group. `scopes` are those of its caller.
     """
 
     request: str
@@ -53,6 +53,7 @@ class Listing:
     listed: set[str]
     since: float
     is_by_meaning: bool = True
+    scopes: list[str] = field(default_factory=list)
     later: set[str] = field(default_factory=set)
     counted: set[str] = field(default_factory=set)
 
