@@ -51,10 +51,13 @@ class Votes(NamedTuple):
 
 
 class ExampleIndex:
-    """Lets the examples that are nearest to a request vote for their tools. `vectors` has a row for each example."""
+    """Lets the examples that are nearest to a request vote for their tools. `vectors` has a row for each example.
+
+    If it `is_shared_only`, only the owner's examples count, and those that enough users agree on.
+    """
 
     def __init__(self, examples: Sequence[Example], vectors: Floats) -> None:
-        self._is_shared_only = False
+        self.is_shared_only = False
         self._examples = examples
         self._vectors = vectors
         self._from_owner = np.array([example.is_from_owner for example in examples])
@@ -75,19 +78,13 @@ class ExampleIndex:
         """Return the votes of the examples that count for this user."""
         similarity = self._vectors @ request
         trusted = self._from_owner.copy()
-        trusted[[] if self._is_shared_only else self._by_user.get(user, [])] = True
+        trusted[[] if self.is_shared_only else self._by_user.get(user, [])] = True
         others = _nearest(similarity, ~trusted, _SAME_SUBJECT)
         trusted[self._confirmed(others, similarity)] = True
         unconfirmed = (self._examples[at] for at in others if similarity[at] >= _SAME_REQUEST)
-        suggestion = None if self._is_shared_only else next((e for e in unconfirmed if is_usable(e.tool)), None)
+        suggestion = None if self.is_shared_only else next((e for e in unconfirmed if is_usable(e.tool)), None)
         voters = _nearest(similarity, trusted, 0)[:_NEIGHBOURS]
         return Votes(self._vote(voters, similarity), [self._examples[at] for at in voters], suggestion)
-
-    def shared_only(self) -> "ExampleIndex":
-        """Return a copy in which only the owner's examples count, and those that enough users agree on."""
-        index = copy(self)
-        index._is_shared_only = True
-        return index
 
     def with_lesson(self, lesson: Example, vector: Floats) -> "ExampleIndex":
         """Return the index that there would be if the owner taught `lesson`, without what the store would evict."""
@@ -144,7 +141,10 @@ class ExampleTrial:
         if (lesson := self._lesson) is not None and _counts_for(tenant, lesson):
             key = featurizer, index
             index = self._with_lesson.get(key) or self._with_lesson.put(key, _taught(index, lesson, featurizer))
-        return index.shared_only() if index and self._shared_only else index
+        if index is not None and self._shared_only:
+            index = copy(index)
+            index.is_shared_only = True
+        return index
 
 
 class _LoadedExamples(NamedTuple):

@@ -18,6 +18,7 @@ from agent_reach.routing.history import History, as_history, rank_in_context, te
 from agent_reach.routing.route import Match, Ranking, Reason, Route, helpers_for
 from agent_reach.routing.selection import Budget, Choice, Definitions, Search, Selector, on_topic
 from agent_reach.routing.telemetry import RoutingTelemetry
+from agent_reach.state.records import Example
 from agent_reach.state.state import State
 from agent_reach.state.turns import TurnState
 from agent_reach.telemetry import span
@@ -165,6 +166,10 @@ class Router:
         budget = Budget.of(config, request, self._tokens_in([query, *(turn.request for turn in earlier)]))
         choice = self._with_prerequisites(Choice.of(config, visible, ranking, budget), request, earlier)
         return self._selector.route(choice)
+
+    def examples_behind(self, query: str, visible: VisibleTools) -> dict[str, Example]:
+        """By tool name, the nearest example of each tool that learning raises for this request."""
+        return self.ranker.examples_behind(_within_limit(query), visible) if len(visible) else {}
 
     def prerequisites(self, catalog: CatalogIndex) -> "Prerequisites":
         """The links between the tools of this catalogue."""
