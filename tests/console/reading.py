@@ -18,6 +18,11 @@ def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
 
 
+def link_to(response, label):
+    """The address of a page's first link with this text."""
+    return html.unescape(re.search(rf'href="([^"]*)"[^>]*>{label}</a>', response.text)[1])
+
+
 def miss(reach, request, tool, **caller):
     caller = {"conversation": "c"} | caller
     assert tool not in [shown.name for shown in reach.route(request, **caller).tools]

@@ -80,6 +80,7 @@ def test_a_miss_is_taught_and_then_routes_right(page, ask):
     page.get_by_role("link", name="Misses").click()
     expect(page.locator("article")).to_contain_text("Still missed")
     page.get_by_role("button", name="Teach get_customer_profile").click()
+    page.get_by_role("button", name="for everyone").click()
     expect(page.locator("article")).to_contain_text("Now routes right")
     assert ask("route", query=request)["tools"][0] == "get_customer_profile"
 
