@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from agent_reach import Context, Tool
+from agent_reach.evals.queries import Query, as_csv, read_queries
 from agent_reach.server.console import lesson_effects, misses
 from agent_reach.types.context import ConversationKey
-from agent_reach.evals.queries import Query, as_csv, read_queries
 from tests.console.reading import TOOLS, link_to, miss, words
 
 SLANG = "Marco Polo in the warehouse"

@@ -88,7 +88,7 @@ def test_hints_and_prerequisites_are_shown_with_their_tool(console):
     client = console(points, Tool("find_member"), *TOOLS, hints="hints.yaml")
     said = words(tried(client, q="my stars"))
     assert "Hint how many stars have I earned Needs first find_member for member_id find_member" in said
-    assert "for member_id not added to this request" in words(tried(client, q="stars of member A2041"))
+    assert "for member_id not added to this request" in words(tried(client, q="stars earned by A2041"))
 
 
 def test_the_candidates_sort(console):

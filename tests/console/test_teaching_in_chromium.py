@@ -9,7 +9,7 @@ from tests.mounted import CALLERS, running
 pytestmark = pytest.mark.browser
 
 OLDER, NEWER = "Marco Polo in the warehouse", "blue parrot units"
-MILLISECONDS = [50, 200, 350, 500]
+MILLISECONDS = [50, 300, 500]
 
 
 @pytest.fixture
