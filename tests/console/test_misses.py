@@ -143,6 +143,19 @@ def test_a_miss_is_replayed_after_the_calls_of_its_earlier_turns(console):
     assert re.search("Still missed .* Shown then get_weather Shown now get_weather .* Earlier turns: 1", said)
 
 
+def test_a_miss_is_replayed_with_the_budget_that_its_history_left(console):
+    tools = [Tool(f"get_{number}", "Rain.", handler=lambda: 1) for number in range(12)]
+    client = console(*tools, router_top_k=12, context_window=2000, directory=False)
+    client.reach.route("hello", conversation="c")
+    history = ["hello", {"role": "assistant", "content": "word " * 3000}]
+    request = "how much rain will there be this week"
+    (left_out, *_) = set(shown(client.reach, request)) - set(
+        shown(client.reach, request, conversation="c", history=history)
+    )
+    client.reach.call(left_out, conversation="c")
+    assert "Still missed" in listed(client)
+
+
 def test_turns_that_were_never_recorded_leave_a_miss_in_doubt(console):
     client = console(*TOOLS)
     history = ["Forecast rain and wind"]

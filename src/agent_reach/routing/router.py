@@ -93,11 +93,12 @@ class Router:
             history = as_history(history)
             earlier = turns_in(history)
         ranking = self._rank_in_context(request, earlier, visible, self._config.router_top_k + _MORE_CANDIDATES)
-        budget = Budget.of(self._config, request, self._tokens_in([query, *(history or ())]))
+        tokens_used = self._tokens_in([query, *(history or ())])
+        budget = Budget.of(self._config, request, tokens_used)
         choice = self._with_prerequisites(Choice.of(self._config, visible, ranking, budget), request, earlier)
         has_task = visible.catalog.has_jobs and self._has_task(caller.conversation_key)
         helpers = helpers_for(long_result=any(turn.has_long_result for turn in earlier), task=has_task)
-        route = self._selector.route(replace(choice, helpers=helpers))
+        route = self._selector.route(replace(choice, helpers=helpers, tokens_used=tokens_used))
         if starting:
             turn = turns.current(caller.conversation_key)
             turn.is_standalone = not (ranking.is_small_talk or ranking.is_follow_up)
@@ -152,6 +153,7 @@ class Router:
         earlier: list[TurnState],
         *,
         is_search: bool = False,
+        tokens_used: int = 0,
         budget_tokens: int | None = None,
         trial: "ExampleTrial | None" = None,
     ) -> Route:
@@ -163,7 +165,7 @@ class Router:
             choice = self._search(request, visible, TurnState(), trial)
             return self._selector.route(replace(choice, budget=Budget.of(config).whole))
         ranking = self._rank_in_context(request, earlier, visible, config.router_top_k + _MORE_CANDIDATES, trial)
-        budget = Budget.of(config, request, self._tokens_in([query, *(turn.request for turn in earlier)]))
+        budget = Budget.of(config, request, tokens_used or self._tokens_in([query]))
         choice = self._with_prerequisites(Choice.of(config, visible, ranking, budget), request, earlier)
         return self._selector.route(choice)
 

@@ -87,7 +87,10 @@ class Search(NamedTuple):
 
 @dataclass(frozen=True)
 class Choice:
-    """The tools that are wanted, before the budget is applied. `helpers` names the built-in tools to add."""
+    """The tools that are wanted, before the budget is applied. `helpers` names the built-in tools to add.
+
+    `tokens_used` are those of the request and its history, by which the budget may have been lowered.
+    """
 
     visible: VisibleTools
     ranking: Ranking
@@ -96,6 +99,7 @@ class Choice:
     prerequisites: Mapping[Tool, Reason] = field(default_factory=dict)
     helpers: frozenset[str] = frozenset()
     has_directory: bool = False
+    tokens_used: int = 0
     search: Search = Search()  # noqa: RUF009 - it is a tuple
 
     @classmethod

@@ -46,6 +46,8 @@ class RoutingTelemetry:
             shown=shown,
             scopes=scopes,
             turns=route.selection.choice.ranking.earlier_turns,
+            tokens_used=route.selection.choice.tokens_used,
+            is_resumed=(bool(conversation_key.conversation) and not starting) or None,
             is_search=(starting and not conversation_key.conversation) or None,
             reasons=_reasons_in(route),
             shrunk=list(route.shrunk),

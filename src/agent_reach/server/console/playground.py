@@ -132,8 +132,10 @@ def playground(ctx: CurrentPage, form: Annotated[PlaygroundForm, Query()]) -> Re
     route = None
     if form.q and not problems:
         context = Context(form.user or None, scopes, tenant=form.tenant or None)
-        is_search = recorded is not None and recorded.is_search
-        route = engine.router.replay(form.q, context, earlier, is_search=is_search, budget_tokens=form.budget_tokens)
+        is_search, used = (recorded.is_search, recorded.tokens_used) if recorded else (False, 0)
+        route = engine.router.replay(
+            form.q, context, earlier, is_search=is_search, tokens_used=used, budget_tokens=form.budget_tokens
+        )
     sorting, rows = Sorting(form.order, form.reverse), _candidates(engine, form.q, route) if route else []
     return ctx.render(
         "playground",

@@ -19,12 +19,14 @@ _SECONDS_OF_ROUNDING = 0.001
 class RecordedRequest:
     """A route, a search or a miss, with the turns before it as far as they are recorded.
 
-    It `lacks_turns` if routing read more turns than that, as when the application passed its own history.
+    It `lacks_turns` if routing may have read more turns than that, as when the application passed its own history.
+    `tokens_used` are those that the request and its history took of the context window.
     """
 
     event: Event
     scopes: list[str]
     earlier: list[TurnState]
+    tokens_used: int
     is_search: bool
     lacks_turns: bool
 
@@ -57,13 +59,19 @@ class Replayer:
         # With no conversation, only a search can lead to a miss.
         is_search = event.kind == "search" or (event.kind == "miss" and not event.conversation)
         is_search |= "is_search" in event.data
-        count, earlier = event.data.get("turns"), []
-        if event.conversation and not is_search and count != 0:
-            route, before = _start_of_turn(event, self._reader.trace(key_of(event), _EVENTS_READ, event.at))
-            count, earlier = route.data.get("turns"), _turns_in(before)
-        if count is not None:  # a process knows only the turns that it has seen itself
-            earlier = earlier[max(len(earlier) - count, 0) :]
-        return RecordedRequest(event, self._scopes_of(event), earlier, is_search, len(earlier) < (count or 0))
+        route, earlier = event, []
+        if event.conversation and not is_search and event.data.get("turns") != 0:
+            route, before = _start_of_turn([*self._reader.trace(key_of(event), _EVENTS_READ, event.at), event])
+            earlier = _turns_in(before)
+        count = route.data.get("turns", len(earlier))  # a process knows only the turns that it has seen itself
+        return RecordedRequest(
+            event,
+            self._scopes_of(event),
+            earlier[max(len(earlier) - count, 0) :],
+            route.data.get("tokens_used", 0),
+            is_search,
+            lacks_turns=len(earlier) < count or not (is_search or route.kind == "route"),
+        )
 
     def last_turns(self, key: ConversationKey) -> list[TurnState]:
         """Return the turns that a conversation's next request would follow."""
@@ -72,7 +80,12 @@ class Replayer:
     def route(self, request: RecordedRequest, trial: ExampleTrial | None = None) -> Route:
         """Return what the same caller would be shown now, at the same point of the conversation."""
         return self._engine.router.replay(
-            request.event.data["query"], request.context, request.earlier, is_search=request.is_search, trial=trial
+            request.event.data["query"],
+            request.context,
+            request.earlier,
+            is_search=request.is_search,
+            tokens_used=request.tokens_used,
+            trial=trial,
         )
 
     def _scopes_of(self, event: Event) -> list[str]:
@@ -82,22 +95,21 @@ class Replayer:
         return sorted({scope for tool in tools for scope in tool.scopes})
 
 
-def _start_of_turn(request: Event, earlier: Sequence[Event]) -> tuple[Event, Sequence[Event]]:
-    """Return the route that began a request's turn, and the events before it. A resumed turn is routed again."""
-    route, end = request, len(earlier)
-    for place, event in reversed(list(enumerate(earlier))):
-        if event.kind == "route":
-            if event.data.get("query") != request.data.get("query"):
-                break
-            route, end = event, place
-    return route, earlier[:end]
+def _begins_turn(event: Event) -> bool:
+    return event.kind == "route" and "is_resumed" not in event.data
+
+
+def _start_of_turn(events: Sequence[Event]) -> tuple[Event, Sequence[Event]]:
+    """Return the route that began the turn of the last event, and the events before that route."""
+    start = max((place for place, event in enumerate(events) if _begins_turn(event)), default=None)
+    return (events[-1], []) if start is None else (events[start], events[:start])
 
 
 def _turns_in(events: Sequence[Event]) -> list[TurnState]:
     """An agent routes with all the calls and results in its history. Other callers are known by the calls that ran."""
     turns, is_agent = [TurnState()], any(event.kind == "reply" for event in events)
     for event in events:
-        if event.kind == "route":
+        if _begins_turn(event):
             turns.append(TurnState(event.data.get("query", "")))
         elif event.kind in ("call", "refusal") and (is_agent or event.status == "ok"):
             arguments = event.data.get("arguments", {})
