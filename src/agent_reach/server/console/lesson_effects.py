@@ -18,7 +18,7 @@ ROUTES_READ = 2000
 SECONDS_TO_CHECK = 2.5
 
 
-class Change(NamedTuple):
+class ChangedRequest(NamedTuple):
     """A request that would be shown other tools. `last` is the latest of the `times` that it was routed."""
 
     last: Event
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 class LessonEffects(NamedTuple):
     """The changes among the recent requests that were `checked`, out of a `total`. Losses come first."""
 
-    changes: list[Change]
+    changes: list[ChangedRequest]
     checked: int
     total: int
 
@@ -43,7 +43,8 @@ def effects_of(engine: Engine, lesson: Example) -> LessonEffects:
     replayer, trial = Replayer(engine), ExampleTrial(lesson)
     recent = _recent_routes(engine, lesson)
     groups = _likeliest_first(_routed_alike(engine, recent), lesson, _tools_near(engine, lesson))
-    changed, checked = defaultdict(list), 0
+    changed = defaultdict[tuple[str, str, tuple[str, ...], tuple[str, ...]], list[Event]](list)
+    checked = 0
     deadline = time.monotonic() + SECONDS_TO_CHECK
     for group in groups:
         request = replayer.recall(group[0])
@@ -55,7 +56,7 @@ def effects_of(engine: Engine, lesson: Example) -> LessonEffects:
         if time.monotonic() > deadline:
             break
     changes = [
-        Change(max(events, key=lambda event: event.at), len(events), gained, lost)
+        ChangedRequest(max(events, key=lambda event: event.at), len(events), gained, lost)
         for (_, _, gained, lost), events in changed.items()
     ]
     return LessonEffects(sorted(changes, key=lambda change: (not change.lost, -change.times)), checked, len(recent))
