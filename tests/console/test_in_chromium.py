@@ -101,6 +101,7 @@ def test_a_request_that_is_missed_only_after_another_does_not_pass_for_fixed(pag
     page.goto("/console/misses")
     expect(page.locator("article")).to_contain_text("Still missed")
     page.get_by_role("button", name="Teach list_reviews").click()
+    page.get_by_role("button", name="for everyone").click()
     expect(page.locator("article")).to_contain_text("Now routes right")
 
 

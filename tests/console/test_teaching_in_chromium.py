@@ -32,9 +32,9 @@ def button(page, name):
 
 def double_click_over(page, target, box, milliseconds):
     """Moves `target` to where the next page has a button, so that the second click lands on that button."""
-    style = {"position": "fixed", "left": f"{box['x']}px", "top": f"{box['y']}px", "width": f"{box['width']}px"}
+    style = {"position": "fixed", "left": f"{box['x']}px", "top": f"{box['y']}px"}
     target.evaluate("(target, style) => Object.assign(target.style, style)", style)
-    target.hover()
+    target.hover(position={"x": 10, "y": 10})
     for wait in (milliseconds, 250):
         page.mouse.down()
         page.mouse.up()
