@@ -137,7 +137,8 @@ def test_a_session_follows_its_token(replica, visit):
 def test_erasing_a_user_ends_their_sessions_and_drops_notices_that_may_quote_them(replica, visit):
     app = replica()
     user, owner = visit(app, "users"), visit(app, "owners")
-    notice = owner.post(f"{APPROVALS}/approve", data={"id": waiting(app)}).url
+    notice = owner.post(f"{APPROVALS}/approve", data={"id": "c_none"}).url
+    assert 'role="status"' in owner.get(notice).text
     app.reach.erase(user="u1", tenant="acme")
     assert user.get(APPROVALS).status_code == 401
     assert 'role="status"' not in owner.get(notice).raise_for_status().text
