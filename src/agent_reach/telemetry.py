@@ -1,17 +1,20 @@
-"""Reports what runs: OpenTelemetry spans under the GenAI conventions, and the event of each execution.
+"""Reports what runs: OpenTelemetry spans under the GenAI conventions, and the events of executions and of errors.
 
 A span holds no text of a user, a model or a tool.
 """
 
+import asyncio
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any, Self
 
 from agent_reach.catalog.registry import BUILT_IN_NAMES
 from agent_reach.state.events.writer import EventWriter
 from agent_reach.types.call import Status
+from agent_reach.types.context import ConversationKey
 from agent_reach.types.execution import Execution
 
 Attributes = dict[str, Any]
@@ -28,6 +31,20 @@ def span(
         return nullcontext({})
     named = {"gen_ai.operation.name": operation} | ({"gen_ai.conversation.id": conversation} if conversation else {})
     return _span(f"{operation} {subject}".strip(), {**named, **attributes}, is_client=is_client)
+
+
+@contextmanager
+def reporting_errors(events: EventWriter, key: ConversationKey, **data: object) -> Iterator[None]:
+    """Emit an `error` event with this `data` if a turn or a plan raises an exception or is cancelled."""
+    report = partial(events.emit, "error", key, "", began_at=time.time(), **data)
+    try:
+        yield
+    except asyncio.CancelledError:
+        report(Status.CANCELLED.value)
+        raise
+    except Exception as error:
+        report(Status.FAILED.value, error=type(error).__name__, text=str(error))
+        raise
 
 
 class CallTelemetry:

@@ -127,7 +127,7 @@ def test_a_trace_is_one_users_conversation_in_order(console, monkeypatch):
     client.reach.route("another user's words", context=Context("u2"), conversation="c")
     listed = client.get("/console/traces?q=RAIN")
     assert "another user" not in words(listed)
-    (address,) = re.findall(r'href="(/console/traces/one[^"]*)', listed.text.replace("&amp;", "&"))
+    (address,) = set(re.findall(r'href="(/console/traces/one[^"]*)&at=', listed.text.replace("&amp;", "&")))
     assert re.search(
         r"Routed .* any rain\? .* Miss get_parcel .* Call get_parcel ok .* on its way$", words(client.get(address))
     )

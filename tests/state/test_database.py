@@ -7,7 +7,7 @@ from alembic.migration import MigrationContext
 
 from agent_reach import ConfigError, Context, StateError, Tool
 from agent_reach.state.database import RetryQueue
-from agent_reach.state.tables import REVISION, VERSION_TABLE, metadata
+from agent_reach.state.tables import EVENT_TERMS, REVISION, VERSION_TABLE, metadata
 from tests.helpers import output_of, sql, start_python
 
 SEND = Tool("send", handler=lambda: "sent")
@@ -15,7 +15,7 @@ SEND = Tool("send", handler=lambda: "sent")
 
 def test_the_migrations_build_exactly_todays_tables(make, state):
     def is_ours(name, kind, _):
-        return kind != "table" or not name.startswith("procrastinate")
+        return kind != "table" or not name.startswith(("procrastinate", EVENT_TERMS))
 
     options = {"version_table": VERSION_TABLE, "include_name": is_ours}
     with make(state=state).engine.state.stores._database.transaction() as connection:

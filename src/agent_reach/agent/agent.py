@@ -21,7 +21,7 @@ from agent_reach.models.connection import ConfiguredModel
 from agent_reach.models.endpoint import Endpoint
 from agent_reach.models.messages import MeteredModel, Model, dump_message, load_message
 from agent_reach.reach import Reach, Source
-from agent_reach.telemetry import span
+from agent_reach.telemetry import reporting_errors, span
 from agent_reach.types.context import Caller, Context
 from agent_reach.types.images import ImageInput, checked_images
 
@@ -238,7 +238,7 @@ class Agent:
         """Answer a message, as `chat` does."""
         if not isinstance(text, str):
             raise TypeError(f"A message is text, not {type(text).__name__}. Pass its images as images=[...].")
-        async with self._turn(_caller(context, conversation), images=checked_images(images)) as turn:
+        async with self._turn(_caller(context, conversation), text, images=checked_images(images)) as turn:
             return await answer_once(turn, text, idempotency_key)
 
     def astream(
@@ -342,7 +342,7 @@ class Agent:
             raise ValueError("Images need a text, which may be empty.")
 
         async def run(emit: Emit) -> None:
-            async with self._turn(caller, emit, urls) as turn:
+            async with self._turn(caller, text, emit, urls) as turn:
                 reply = await answer_once(turn, text, idempotency_key)
             emit(StreamEvent("reply", reply=reply))
 
@@ -350,17 +350,18 @@ class Agent:
 
     @asynccontextmanager
     async def _turn(
-        self, caller: Caller, emit: Emit | None = None, images: tuple[str, ...] = ()
+        self, caller: Caller, text: str | None = None, emit: Emit | None = None, images: tuple[str, ...] = ()
     ) -> AsyncIterator[Turn]:
         engine, key = self._engine, caller.conversation_key
-        async with engine.turn_queue.turn(key) as claim:
-            history = await ConversationHistory.load(engine.state, key, claim)
-            prompt = await system_prompt(self._instructions, caller.context)
-            # A frozen conversation keeps its first prompt, but what a function says of this caller must hold now.
-            if callable(self._instructions) and history.preamble and history.preamble.text != prompt:
-                history.stage(replace(history.preamble, text=prompt))
-            with span("invoke_agent", "", caller.conversation, self._endpoint.attributes):
-                yield Turn(engine, MeteredModel(self._model), self._endpoint, prompt, caller, history, emit, images)
+        with reporting_errors(engine.state.events, key, query=text):
+            async with engine.turn_queue.turn(key) as claim:
+                history = await ConversationHistory.load(engine.state, key, claim)
+                prompt = await system_prompt(self._instructions, caller.context)
+                # A frozen conversation keeps its first prompt, but what a function says of this caller must hold now.
+                if callable(self._instructions) and history.preamble and history.preamble.text != prompt:
+                    history.stage(replace(history.preamble, text=prompt))
+                with span("invoke_agent", "", caller.conversation, self._endpoint.attributes):
+                    yield Turn(engine, MeteredModel(self._model), self._endpoint, prompt, caller, history, emit, images)
 
     def plan_runner(self, on_step: OnStep | None) -> "PlanRunner":
         """For this package's own use. It is no part of the public API, and may change in any release."""

@@ -132,7 +132,7 @@ class Turn:
                     return await self._stop(route, request, IN_A_LOOP)
             elif (fault := fault_of(answer, withheld_a_call=recovery.withheld_a_call)) is None:
                 await self.history.add(answer)
-                return await self._reply(answer.text, stopped=False)
+                return await self._reply(answer.text, request, stopped=False)
             elif fault.correction and faulty_answers <= config.max_corrections:
                 self._correct(answer, fault)
             else:
@@ -244,13 +244,16 @@ class Turn:
         notice = f"\n\n{fault.notice(request)}" if words else fault.notice(request)
         self.emit_text(notice)
         await self.history.add(replace(_with_text(answer, words + notice), cut_off=True))
-        return await self._reply(words + notice, stopped=True)
+        return await self._reply(words + notice, request, stopped=True)
 
-    async def _reply(self, text: str, *, stopped: bool) -> Reply:
+    async def _reply(self, text: str, request: str, *, stopped: bool) -> Reply:
         await self._news.confirm()
         status = "stopped" if stopped else "ok"
         usage = asdict(self.model.usage)
-        self.engine.state.events.emit("reply", self.caller.conversation_key, "", status, text=text, **usage)
+        query = request if self.endpoint.exposure == "all" else None  # otherwise the route's event has it
+        self.engine.state.events.emit(
+            "reply", self.caller.conversation_key, "", status, query=query, text=text, **usage
+        )
         return Reply(text, self.calls, await self._news.pending(), stopped, self.model.usage)
 
     async def _report_news(self) -> bool:

@@ -252,6 +252,7 @@ class Executor:
                 return result._replace(retries=retries)
             retries += 1
             details = {"arguments": call.arguments, "text": without_advice(call.tool.name, result.text)}
+            details |= {"program": call.caller.position.program} if call.caller.position else {}
             self._events.emit(
                 "retry", call.caller.conversation_key, call.tool.name, result.status.value, retry=retries, **details
             )

@@ -131,9 +131,8 @@ class Guard:
         tool = self._built_ins.get(name) or self._catalog.get(name)
         known_name = tool.name if tool else ""  # any other name is the model's own text, which must not become a label
         given = partial(as_data, dict(arguments) if isinstance(arguments, dict) else arguments)
-        self._state.events.emit(
-            "refusal", caller.conversation_key, known_name, rejection.status.value, arguments=given, text=text
-        )
+        data = {"arguments": given, "text": text, "program": caller.position and caller.position.program}
+        self._state.events.emit("refusal", caller.conversation_key, known_name, rejection.status.value, **data)
         return Outcome(rejection.status, text, name=name)
 
     def lookup_tool(self, name: str, context: Context) -> Tool:

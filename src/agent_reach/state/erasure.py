@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement, Connection, Table, case, or_, select
 
 from agent_reach.state import tables
 from agent_reach.state.database import Database
+from agent_reach.state.events.search_index import purge_index
 from agent_reach.state.records import ERASED
 from agent_reach.state.tables import calls, erasures, events, examples, idempotency_keys, matching, runs, steps
 from agent_reach.types.call import Status
@@ -63,14 +64,15 @@ class ErasureStore:
         with self._database.transaction(about="events") as connection:
             run_ids = connection.scalars(select(runs.c.id).where(_owned(runs, owners))).all()
             plans = run_ids if owners.conversation is not None else []  # otherwise their steps are included anyway
-            _erase_rows(connection, owners)
+            erased_events = _erase_rows(connection, owners)
             for run_id in plans:
                 for conversation in _conversations_of(connection, run_id):
-                    _erase_rows(connection, owners._replace(conversation=conversation))
+                    erased_events += _erase_rows(connection, owners._replace(conversation=conversation))
             if owners.user is None and owners.conversation is None:
                 connection.execute(tables.auto_approved.delete().filter_by(tenant=owners.tenant))
             connection.execute(tables.console_notices.delete())  # anyone's may quote what is erased
             _announce(connection, [owners, *(owners._replace(conversation=run_id) for run_id in plans)])
+        purge_index(self._database, erased_events)
         self._database.discard_old_content()
 
     def since(self, moment: float) -> set[tuple[float, str]]:
@@ -92,13 +94,16 @@ def delete_history(connection: Connection, key: ConversationKey) -> None:
     connection.execute(waiting.values(status=Status.REFUSED, text=_WITHDRAWN, ended_at=time.time()))
 
 
-def _erase_rows(connection: Connection, owners: Owners) -> None:
+def _erase_rows(connection: Connection, owners: Owners) -> int:
+    """Return the number of events among the rows."""
     _erase_examples_from_misses(connection, owners)
     connection.execute(steps.delete().where(steps.c.run_id.in_(select(runs.c.id).where(_owned(runs, owners)))))
-    for table in _DELETED_WHOLE:
-        connection.execute(table.delete().where(_owned(table, owners)))
+    deleted = {
+        table: connection.execute(table.delete().where(_owned(table, owners))).rowcount for table in _DELETED_WHOLE
+    }
     _erase_replies(connection, owners)
     _erase_calls(connection, _owned(calls, owners))
+    return deleted[events]
 
 
 def _erase_replies(connection: Connection, owners: Owners) -> None:

@@ -43,6 +43,7 @@ class State:
         self.events = EventWriter(
             config, lambda batch: self.stores.events.add(batch), is_lazy=self.location.is_in_memory
         )
+        self.events.index_more = lambda: self._stores is not None and self._stores.event_search.index_more()
         self.on_erase: list[Callable[[KeyMatcher], None]] = [self.turns.forget, self.events.forget_secrets]
         self.on_webhook: Callable[[], None] = lambda: None  # called when this process has added one to the outbox
         self._erasures_read_at = time.time()

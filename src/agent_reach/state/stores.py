@@ -8,6 +8,7 @@ from agent_reach.state.credentials import CredentialStore
 from agent_reach.state.database import Database
 from agent_reach.state.decisions import DecisionStore
 from agent_reach.state.erasure import ErasureStore
+from agent_reach.state.events.search import EventSearch
 from agent_reach.state.events.store import EventStore, Retention
 from agent_reach.state.events.writer import EventWriter
 from agent_reach.state.examples import ExampleStore
@@ -43,6 +44,7 @@ class Stores:
         self.programs = ProgramStore(database, self.ledger, self.idempotency, self.outbox)
         self.decisions = DecisionStore(database)
         self.events = EventStore(self._for_events, Retention(config.event_days * 86_400, max_events))
+        self.event_search = EventSearch(self._for_events, self.events)
         self.examples = ExampleStore(database)
         self.erasures = ErasureStore(database)
         self.locks = ConversationLocks(database)

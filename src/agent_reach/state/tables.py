@@ -24,7 +24,7 @@ from typing_extensions import override
 
 from agent_reach.types.context import ConversationKey
 
-REVISION = "0016"
+REVISION = "0017"
 VERSION_TABLE = "reach_version"
 
 _ESCAPED = re.compile("\x01([\x01\x02])")
@@ -285,9 +285,24 @@ events = Table(
     *(Column(name, Text, nullable=False) for name in ("kind", "user_id", "conversation", "tool", "status", "data")),
     _tenant(),
     Index("reach_events_by_kind", "kind", "at"),
-    Index("reach_events_by_owner", "user_id", "conversation", "at"),
+    Index("reach_events_by_conversation", "user_id", "conversation", "tenant", "at"),
     sqlite_autoincrement=True,  # blocks refer to numbers, so none may be given out twice
 )
+
+# The full-text index of events/search_index.py. Each database has its own kind, so it is not in `metadata`.
+EVENT_TERMS = "reach_event_terms"
+
+
+@sqlalchemy.event.listens_for(events, "after_create")
+def _create_index_in_memory(_: Table, connection: sqlalchemy.Connection, **__: object) -> None:
+    connection.exec_driver_sql(
+        f"CREATE VIRTUAL TABLE {EVENT_TERMS} USING fts5(terms, tokenize=ascii, detail=none, columnsize=0)"
+    )
+    connection.exec_driver_sql(
+        "CREATE TRIGGER reach_event_deleted AFTER DELETE ON reach_events "
+        f"BEGIN DELETE FROM {EVENT_TERMS} WHERE rowid = old.number; END"
+    )
+
 
 event_blocks = Table(
     "reach_event_blocks",

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from dataclasses import dataclass, field, replace
 
 from agent_reach.agent.plans.plan import Plan
@@ -21,6 +22,7 @@ from agent_reach.models.messages import MeteredModel
 from agent_reach.programs.sandbox import require_monty
 from agent_reach.state.records import CallRecord
 from agent_reach.state.runs import RunStore, StoredRun
+from agent_reach.telemetry import reporting_errors
 from agent_reach.types.call import CallRejected, Status
 from agent_reach.types.context import Caller, Context
 
@@ -39,7 +41,8 @@ class PlanRunner:
 
     async def start(self, plan: Plan, caller: Caller) -> Run:
         """Run a plan. If this caller has an unfinished run of the same plan, resume that one."""
-        await check_calls(self.engine, caller, plan)
+        with reporting_errors(self.engine.state.events, caller.conversation_key, query=plan.goal or None):
+            await check_calls(self.engine, caller, plan)
         steps = [StepProgress(number, step).dump() for number, step in enumerate(plan.steps, start=1)]
         digest = hashlib.sha256(json.dumps([plan.goal, steps, plan.variables], sort_keys=True).encode()).hexdigest()
         goal = "" if plan.steps else plan.goal  # a plan that was given is never rewritten
@@ -78,7 +81,12 @@ class PlanRunner:
         approvals = self.engine.approvals
         if context is not None:
             approvals.remember_caller(run.id, Caller(context, run.caller.conversation_key))
-        result = await approvals.as_caller(run.id, self._run_steps(run, approvals.caller_of(run).context))
+        events, key, began_at = self.engine.state.events, run.caller.conversation_key, time.time()
+        about = {"run": run.id, "query": run.goal or None}
+        with reporting_errors(events, key, **about):
+            result = await approvals.as_caller(run.id, self._run_steps(run, approvals.caller_of(run).context))
+        if result.status is Status.FAILED:
+            events.emit("error", key, "", result.status.value, text=result.text, began_at=began_at, **about)
         if result.status is Status.OK:
             approvals.forget_caller(run.id)
         return result

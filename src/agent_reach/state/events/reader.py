@@ -14,7 +14,9 @@ from agent_reach.state.state import State
 from agent_reach.types.context import ConversationKey
 
 if TYPE_CHECKING:
-    from agent_reach.state.events.store import EventStore
+    from agent_reach.state.events.search import Found
+    from agent_reach.state.events.search_terms import Query
+    from agent_reach.state.events.store import Conversation, ConversationOrder, EventStore
 
 
 MISSES_READ = 5000
@@ -82,6 +84,7 @@ class StatsReader:
     """
 
     def __init__(self, state: State, tenant: str | None = None) -> None:
+        self._state = state
         self._tenant = tenant
         state.events.flush()
         self._events: EventStore | None = state.stores.events if state.exists else None
@@ -106,9 +109,26 @@ class StatsReader:
         """Return the last `MISSES_READ` miss events of a period, newest first."""
         return self._events.of_kind("miss", *window, MISSES_READ, self._tenant) if self._events else []
 
-    def conversations(self, count: int) -> list[Event]:
-        """Return one event for each of the `count` most recently active conversations."""
-        return self._events.conversations(count) if self._events else []
+    def conversations(
+        self, order: "ConversationOrder", *, reverse: bool, skip: int, count: int
+    ) -> tuple[list["Conversation"], int]:
+        """Return `count` conversations after the first `skip`, and how many there are, or 0 if none is returned."""
+        return self._events.conversations(order, reverse=reverse, skip=skip, count=count) if self._events else ([], 0)
+
+    def search(self, query: "Query", *, before: int | None, events: int, conversations: int) -> "Found":
+        """Find the newest events with a query's words, until there are as many `events` or `conversations`."""
+        from agent_reach.state.events.search import Found
+
+        if self._events is None:
+            return Found([], None, 0)
+        found = self._state.stores.event_search.find(query, before=before, events=events, conversations=conversations)
+        if found.unindexed:
+            self._state.events.start_indexing()
+        return found
+
+    def trace_since(self, conversation_key: ConversationKey, count: int, since: float) -> list[Event]:
+        """Return a conversation's first `count` events from a time on, oldest first."""
+        return self._events.of_conversation_since(conversation_key, count, since) if self._events else []
 
     def trace(self, conversation_key: ConversationKey, count: int, before: float | None = None) -> list[Event]:
         """Return a conversation's last `count` events, oldest first. With `before`, only those before that time."""

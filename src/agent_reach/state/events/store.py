@@ -3,14 +3,15 @@
 import json
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from agent_reach.state.database import Database
 from agent_reach.state.events.known_secrets import SecretsByConversation
 from agent_reach.state.events.samples import Block, block_of
+from agent_reach.state.events.search_index import SearchIndex
 from agent_reach.state.events.writer import TEXT_FIELDS, Event, EventKind, key_of, masked_again
 from agent_reach.state.tables import erasures, event_blocks, events, owned_by
 from agent_reach.types.context import ConversationKey, Owners
@@ -21,13 +22,13 @@ MAX_SIZE_IN_MEMORY = 50_000_000  # the characters of the latest events' data, pa
 
 _MAX_REMOVED_AT_ONCE = 10_000  # so that other writers do not wait long
 _SECONDS_BETWEEN_PRUNINGS = 10
-_SEARCHED_FOR_CONVERSATIONS = 20_000
+_SEARCHED_FOR_A_REQUEST = 1000
 _FIELDS = [events.c[name] for name in ("at", "kind", "user_id", "conversation", "tenant", "tool", "status", "data")]
+NUMBERED = select(events.c.number, *_FIELDS)
 _INSERT = events.insert()
 _UPDATE = events.update().where(events.c.number == bindparam("changed"))
 _LATEST_IN_A_CONVERSATION = (
-    select(events.c.number, *_FIELDS)
-    .where(events.c.user_id == bindparam("user"), events.c.conversation == bindparam("conversation"))
+    NUMBERED.where(events.c.user_id == bindparam("user"), events.c.conversation == bindparam("conversation"))
     .where(events.c.tenant == bindparam("tenant"))
     .order_by(events.c.at.desc())
     .limit(EVENTS_SEARCHED_FOR_SECRETS)
@@ -41,6 +42,17 @@ class Retention(NamedTuple):
 
     seconds: float
     events: int
+
+
+ConversationOrder = Literal["when", "events", "conversation", "user", "tenant"]
+
+
+class Conversation(NamedTuple):
+    """A conversation's latest request, or else its latest event, with the count and the last time of its events."""
+
+    event: Event
+    events: int
+    last_at: float
 
 
 class EventStore:
@@ -77,11 +89,13 @@ class EventStore:
     def mask(self, secrets: SecretsByConversation) -> None:
         """Mask secrets in the latest events of their conversations."""
         with self._database.transaction(writing=False) as connection:  # mostly there is none, and no writer need wait
-            affected = [key for key in secrets if _masked_rows(connection, key, secrets[key])]
+            affected = [key for key in secrets if _masked_events(connection, key, secrets[key])]
         for key in affected:
             with self._database.transaction(about="events", synced=False) as connection:
-                if rows := _masked_rows(connection, key, secrets[key]):
+                if masked := _masked_events(connection, key, secrets[key]):
+                    rows = [{"changed": number, "data": json.dumps(event.data)} for number, event in masked]
                     connection.execute(_UPDATE, rows)
+                    SearchIndex.of(connection).replace(masked)
 
     def blocks(self, since: float, until: float) -> list[Block]:
         """Return blocks that hold all samples of a period. They may also hold samples from outside it."""
@@ -107,9 +121,9 @@ class EventStore:
         # `+ ""` keeps SQLite off the index by kind, with which it would sort the whole period for every page.
         wanted = (events.c.kind + "").in_(kinds) & events.c.at.between(max(since, self.oldest_readable), until)
         wanted = wanted if tenant is None else wanted & (events.c.tenant == tenant)
-        query = select(events.c.number, *_FIELDS).where(wanted, events.c.number > after).order_by(events.c.number)
+        query = NUMBERED.where(wanted, events.c.number > after).order_by(events.c.number)
         with self._database.transaction(writing=False) as connection:
-            return [(number, _event(fields)) for number, *fields in connection.execute(query.limit(count))]
+            return numbered_events(connection.execute(query.limit(count)))
 
     def of_conversation(
         self, conversation_key: ConversationKey, count: int, before: float | None = None
@@ -118,19 +132,43 @@ class EventStore:
         own = owned_by(events, conversation_key)
         return self._newest(own if before is None else own & (events.c.at < before), count)[::-1]
 
-    def conversations(self, count: int) -> list[Event]:
-        """Return the last route, or else the last event, of the `count` most recently active conversations."""
+    def of_conversation_since(self, conversation_key: ConversationKey, count: int, since: float) -> list[Event]:
+        """Return a conversation's first `count` events from a time on, oldest first."""
+        own = owned_by(events, conversation_key) & (events.c.at >= max(since, self.oldest_readable))
+        query = select(*_FIELDS).where(own).order_by(events.c.at, events.c.number).limit(count)
         with self._database.transaction(writing=False) as connection:
-            cutoff = (connection.scalar(_NEWEST) or 0) - _SEARCHED_FOR_CONVERSATIONS
-            recent = select(events.c.number, events.c.kind, events.c.user_id, events.c.conversation, events.c.tenant)
-            rows = connection.execute(recent.where(events.c.number > cutoff).order_by(events.c.number.desc())).all()
-        chosen: dict[ConversationKey, tuple[int, bool]] = {}  # the event's number, and whether it is a route
-        for number, kind, *owner in rows:
-            known = chosen.get(key := ConversationKey(*owner))
-            is_wanted = len(chosen) < count if known is None else (kind == "route" and not known[1])
-            if is_wanted:
-                chosen[key] = number, kind == "route"
-        return self._newest(events.c.number.in_([number for number, _ in chosen.values()]), count)
+            return list(map(_event, connection.execute(query)))
+
+    def conversations(
+        self, order: ConversationOrder, *, reverse: bool, skip: int, count: int
+    ) -> tuple[list[Conversation], int]:
+        """Return `count` conversations after the first `skip`, and how many there are, or 0 if none is returned.
+
+        The latest and the longest come first, and names go by the alphabet.
+        """
+        key = events.c.user_id, events.c.conversation, events.c.tenant
+        size, last_at = func.count(), func.max(events.c.at)
+        column = {"when": last_at, "events": size, "user": key[0], "conversation": key[1], "tenant": key[2]}[order]
+        query = (
+            select(*key, size, last_at, func.count().over())
+            .where(events.c.at >= self.oldest_readable)
+            .group_by(*key)
+            .order_by(column.desc() if (order in ("when", "events")) != reverse else column, last_at.desc(), *key)
+        )
+        with self._database.transaction(writing=False) as connection:
+            rows = connection.execute(query.offset(skip).limit(count)).all()
+            found = [
+                Conversation(event, *row[3:5])
+                for row in rows
+                if (event := self._latest_request(connection, ConversationKey(*row[:3])))
+            ]
+        return found, rows[0][-1] if rows else 0
+
+    def _latest_request(self, connection: Connection, key: ConversationKey) -> Event | None:
+        own = NUMBERED.where(owned_by(events, key), events.c.at >= self.oldest_readable)
+        latest = own.order_by(events.c.at.desc()).limit(_SEARCHED_FOR_A_REQUEST).subquery()
+        best = select(latest).order_by((latest.c.kind == "route").desc(), latest.c.number.desc()).limit(1)
+        return next((event for _, event in numbered_events(connection.execute(best))), None)
 
     def _newest(self, among: ColumnElement[bool], count: int) -> list[Event]:
         query = select(*_FIELDS).where(among).order_by(events.c.at.desc(), events.c.number.desc()).limit(count)
@@ -150,9 +188,9 @@ class EventStore:
             numbers, size = self._with_text.popleft()
             self._size -= size
             data = func.json_remove(events.c.data, *(f"$.{name}" for name in TEXT_FIELDS))
-            connection.execute(
-                events.update().where(events.c.number.between(numbers[0], numbers[-1])).values(data=data)
-            )
+            among = events.c.number.between(numbers[0], numbers[-1])
+            connection.execute(events.update().where(among).values(data=data))
+            SearchIndex.of(connection).replace(numbered_events(connection.execute(NUMBERED.where(among))))
 
     def _prune(self, connection: Connection) -> None:
         """Remove expired and surplus events. A surplus goes in whole blocks, so that samples and events agree."""
@@ -201,16 +239,18 @@ def _seal(connection: Connection) -> bool:
     return True
 
 
-def _masked_rows(connection: Connection, key: ConversationKey, secrets: list[str]) -> list[dict[str, Any]]:
-    """Return the parameters of `_UPDATE` for the conversation's events that contain one of these secrets."""
+def _masked_events(connection: Connection, key: ConversationKey, secrets: list[str]) -> list[tuple[int, Event]]:
+    """Return the conversation's events that contain one of these secrets, masked, and each after its number."""
     from agent_reach.masking import KnownSecretMasker
 
-    masker, rows = KnownSecretMasker(secrets), []
-    for number, *fields in connection.execute(_LATEST_IN_A_CONVERSATION, key._asdict()):
-        event = _event(fields)
-        if (masked := masked_again(event, masker)) != event:
-            rows.append({"changed": number, "data": json.dumps(masked.data)})
-    return rows
+    masker = KnownSecretMasker(secrets)
+    latest = numbered_events(connection.execute(_LATEST_IN_A_CONVERSATION, key._asdict()))
+    return [(number, masked) for number, event in latest if (masked := masked_again(event, masker)) != event]
+
+
+def numbered_events(rows: Iterable[Sequence[Any]]) -> list[tuple[int, Event]]:
+    """Return the rows that `NUMBERED` selects as pairs of a number and an event."""
+    return [(row[0], _event(row[1:])) for row in rows]
 
 
 def _event(row: Sequence[Any]) -> Event:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("agent_reach.state")
 
 EventKind = Literal[
-    "route", "search", "hit", "miss", "call", "retry", "refusal", "approval", "job", "unknown", "lost", "reply"
+    "route", "search", "hit", "miss", "call", "retry", "refusal", "approval", "job", "unknown", "lost", "reply", "error"
 ]
 
 # The fields of `data` that hold what a user, a model or a tool said.
@@ -36,6 +36,7 @@ _SIZE_OF_A_VALUE = 60
 _MAX_SECRETS_FROM_A_RESULT = 10  # so that a list of tokens does not push out the user's password
 _BATCH_SIZE = 1000
 _SECONDS_BETWEEN_WRITES = 0.5
+_SECONDS_BETWEEN_INDEXING_STEPS = 0.02  # in which other writers get their turn
 
 
 class Event(NamedTuple):
@@ -47,7 +48,7 @@ class Event(NamedTuple):
     at: float
     """When it happened, in seconds since the Unix epoch."""
     kind: EventKind
-    """`route`, `search`, `hit`, `miss`, `call`, `retry`, `refusal`, `approval`, `job`, `unknown`, `lost` or `reply`."""
+    """What happened, such as `route`, `call`, `approval`, `reply` or `error`. All kinds are listed in docs/stats.md."""
     user: str
     """The caller's user, or an empty string."""
     conversation: str
@@ -85,6 +86,8 @@ class EventWriter:
     A secret that one event reveals is masked in the other events of its conversation too. The callbacks in `on_secrets`
     remove it from what is already in the state. If one raises `StateError`, all are called again later.
 
+    Between writes, the thread calls `index_more` for as long as that returns True.
+
     With `is_lazy`, which is for a state in memory, nothing is written until a batch is full or somebody reads.
     """
 
@@ -92,6 +95,7 @@ class EventWriter:
         self.listeners: list[Callable[[Event], None]] = []
         self.on_emit: list[Callable[[Event], None]] = []
         self.on_secrets: list[Callable[[SecretsByConversation], None]] = []
+        self.index_more: Callable[[], bool] = lambda: False
         self.lost = 0
         self.is_failing = False
         self.secrets = secrets_of(config)
@@ -148,6 +152,11 @@ class EventWriter:
                 if not self.is_failing:
                     log.warning("Events are held back until they can be recorded. %s", error)
                 self.is_failing = True
+
+    def start_indexing(self) -> None:
+        """Have the background thread index the stored events, even if no new ones are emitted."""
+        if self._writer is None:
+            self._start_writer()
 
     def close(self) -> None:
         """Stop the background thread and write the remaining events. A lazy writer discards them instead."""
@@ -226,8 +235,13 @@ class EventWriter:
 
     def _write_loop(self) -> None:
         """The thread ends when there is nothing to write, so that it does not keep an unused `Reach` alive."""
-        while not self._closing.wait(_SECONDS_BETWEEN_WRITES) and (self._emitted or self._ready or self._batch):
-            self.flush()
+        is_indexing = True
+        while not self._closing.wait(_SECONDS_BETWEEN_WRITES):
+            if self._emitted or self._ready or self._batch:
+                self.flush()
+            elif not is_indexing:
+                break
+            is_indexing = self._index_for_a_while()
             if not threading.main_thread().is_alive() and (self.is_failing or not self._emitted):
                 break
         with self._starting:
@@ -235,6 +249,19 @@ class EventWriter:
             self._writer = None
         if self._emitted and not (self._closing.is_set() or self._is_lazy) and threading.main_thread().is_alive():
             self._start_writer()
+
+    def _index_for_a_while(self) -> bool:
+        """Index until the next write is due, and return whether events are left."""
+        deadline = time.monotonic() + _SECONDS_BETWEEN_WRITES
+        try:
+            while not self.is_failing and self.index_more():
+                if self._closing.wait(_SECONDS_BETWEEN_INDEXING_STEPS) or time.monotonic() > deadline:
+                    return True
+        except StateError as error:  # it is tried again after the next write
+            log.debug("Events cannot be indexed now. %s", error)
+        except Exception:  # the thread must go on writing
+            log.exception("Events cannot be indexed")
+        return False
 
     def _write_batch(self) -> None:
         with self._preparing:
