@@ -22,6 +22,7 @@ import openapi
 import quality
 import soak
 import steps
+import trace_search
 import workers
 from data import Set, read_sets, recall
 from huggingface_hub import snapshot_download
@@ -39,6 +40,7 @@ PARTS = [
     "code_mode",
     "openapi",
     "events",
+    "trace_search",
     "soak",
     "workers",
 ]
@@ -185,6 +187,8 @@ def main() -> None:
         openapi.print_all(NODE_MODULES)
     if "events" in arguments.only:
         events.print_all()
+    if "trace_search" in arguments.only:
+        trace_search.print_all()
     if "soak" in arguments.only:
         soak.print_all()
     if "workers" in arguments.only:
