@@ -141,7 +141,7 @@ def test_a_batch_shows_its_calls_between_the_programs_runs(console):
     page = words(client.get(TIMELINE))
     assert re.search(r'decided together refund \{"customer": 1\} .* approved .* goes on ok .* refund ok × 3', page)
     assert page.count("asyncio.gather") == 1
-    assert len(links(client.get(f"/console/traces?q={pause}"), "#here")) == 2
+    assert re.search("Approval .* approved .* Approval .* waiting", words(client.get(f"/console/traces?q={pause}")))
 
 
 @pytest.fixture
@@ -184,7 +184,7 @@ def test_a_models_refusal_is_in_the_timeline_masked(served, server, turn):
         turn(client.agent)
     (hit,) = links(client.get("/console/traces?q=verbosity"), "#here")
     page = client.get(hit)
-    assert re.search("Error failed .*400.*Unknown parameter: verbosity", marked(page))
+    assert re.search("Error failed .* refused the request.*Unknown parameter: verbosity", marked(page))
     assert KEY not in page.text
 
 

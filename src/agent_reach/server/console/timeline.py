@@ -61,7 +61,8 @@ def read_timeline(
     newer = reader.trace_since(key, _EVENTS_READ + 1, pivot)
     shown_older, shown_newer = _first(older, size - size_after), _first(newer, size_after)
     events = [*reversed(shown_older), *shown_newer]
-    marked = None if at is None else min(events, key=lambda event: abs(event.at - at), default=None)
+    neighbours = [] if at is None else [*shown_newer[:1], *shown_older[:1]]
+    marked = min(neighbours, key=lambda event: abs(event.at - pivot), default=None)
     earlier = (events[0].at if events else pivot) if len(older) > len(shown_older) else None
     later = newer[len(shown_newer)].at if len(newer) > len(shown_newer) else None
     return Timeline(_entries(events), marked, earlier, later)
