@@ -34,16 +34,16 @@ def span(
 
 
 @contextmanager
-def reporting_errors(events: EventWriter, key: ConversationKey, **data: object) -> Iterator[None]:
+def reporting_errors(events: EventWriter, key: ConversationKey, **data: Any) -> Iterator[None]:
     """Emit an `error` event with this `data` if a turn or a plan raises an exception or is cancelled."""
     report = partial(events.emit, "error", key, "", began_at=time.time(), **data)
     try:
         yield
     except asyncio.CancelledError:
-        report(Status.CANCELLED.value)
+        report(status=Status.CANCELLED.value)
         raise
     except Exception as error:
-        report(Status.FAILED.value, error=type(error).__name__, text=str(error))
+        report(status=Status.FAILED.value, error=type(error).__name__, text=str(error))
         raise
 
 
