@@ -13,7 +13,7 @@ from agent_reach.server.console import traces
 from agent_reach.state.events import search
 from agent_reach.state.events.writer import Event
 from tests.console.reading import TOOLS, words
-from tests.helpers import echo
+from tests.helpers import echo, sql
 from tests.model_server import calls
 from tests.programs.shop import BATCH, LOOP, Shop, run
 
@@ -72,6 +72,10 @@ def test_a_calls_id_leads_to_its_events_and_its_page(console):
     assert len(links(page, "#here")) == 3
     assert set(links(page, "calls/one")) == {f"/console/calls/one?id={call_id}"}
     assert 'Asked {"n": 1} Changed to {"n": 2}' in words(client.get(TIMELINE))
+    sql("state.db", "DELETE FROM reach_events")
+    assert (
+        "approved" in words(client.get(link_named(client.get(f"/console/traces?q={call_id}"), "Open the call"))).lower()
+    )
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from agent_reach.state.events.reader import StatsReader
 from agent_reach.state.events.search_terms import MAX_QUERY_LENGTH, Query, texts_in
 from agent_reach.state.events.store import Conversation, ConversationOrder
 from agent_reach.state.events.writer import Event, key_of
+from agent_reach.text import encodable
 from agent_reach.types.context import ConversationKey
 
 router = page_router()
@@ -89,6 +90,7 @@ def _search(ctx: PageContext, reader: StatsReader, q: str, before: int | None) -
         "trace_search",
         q=q,
         found=found,
+        call=ctx.engine.ledger.find(encodable(q.strip())),  # it may have outlived its events
         hits=hits,
         has_words=bool(query.terms),
         is_first_page=before is None,
