@@ -8,7 +8,7 @@ import pytest
 from agent_reach import Context
 from agent_reach.state.events import search, search_index, store
 from agent_reach.state.events.reader import StatsReader
-from agent_reach.state.events.search_terms import Query
+from agent_reach.state.events.search_terms import SearchQuery
 from agent_reach.state.events.writer import Event
 from tests.helpers import echo, sql, wait_until
 from tests.state.test_stored import dumps_since, restore
@@ -17,7 +17,7 @@ NOTE = echo({"note": {}, "new_password": {}})
 
 
 def found(reach, words, before=None, events=1000):
-    return StatsReader(reach.engine.state).search(Query(words), before=before, events=events, conversations=1000)
+    return StatsReader(reach.engine.state).search(SearchQuery(words), before=before, events=events, conversations=1000)
 
 
 def texts(reach, words):
@@ -31,7 +31,7 @@ def add(reach, *replies, user="", at=None):
 
 def is_in_the_index(reach, word):
     """Whether the index itself has the word's term: on SQLite, even among the entries of deleted rows."""
-    (term,) = Query(word).terms
+    (term,) = SearchQuery(word).terms
     with reach.engine.state.stores._database.transaction() as connection:
         run = connection.exec_driver_sql
         if term in str(run("SELECT * FROM reach_event_terms").all()):
@@ -134,7 +134,7 @@ def test_a_secret_that_is_masked_later_is_no_longer_found(make, state):
     assert len(found(reach, "falcon77x").hits) == 1
     reach.call("echo", {"new_password": "Falcon77x"}, conversation="c")
     assert found(reach, "falcon77x").hits == []
-    assert Query("falcon77x").terms[0] not in str(sql(state, "SELECT * FROM reach_event_terms"))
+    assert SearchQuery("falcon77x").terms[0] not in str(sql(state, "SELECT * FROM reach_event_terms"))
     assert "make it ***" in [event.data.get("query") for event in found(reach, "make").hits]
     assert not any(b"falcon77x" in file.read_bytes() for file in Path().glob("state.db*") if file.is_file())
 

@@ -4,14 +4,14 @@ import math
 from itertools import pairwise
 from typing import Annotated, NamedTuple
 
-from fastapi import Query as Parameter
+from fastapi import Query
 from pydantic import FiniteFloat
 from starlette.responses import Response
 
 from agent_reach.server.console.page import CurrentPage, ListPage, PageContext, Sorting, page_router
 from agent_reach.server.console.timeline import read_timeline
 from agent_reach.state.events.reader import StatsReader
-from agent_reach.state.events.search_terms import MAX_QUERY_LENGTH, Query, texts_in
+from agent_reach.state.events.search_terms import MAX_QUERY_LENGTH, SearchQuery, texts_in
 from agent_reach.state.events.store import Conversation, ConversationOrder
 from agent_reach.state.events.writer import Event, key_of
 from agent_reach.text import encodable
@@ -41,7 +41,7 @@ class Hit(NamedTuple):
 def traces(
     ctx: CurrentPage,
     q: str = "",
-    before: Annotated[int | None, Parameter(ge=0)] = None,
+    before: Annotated[int | None, Query(ge=0)] = None,
     order: ConversationOrder = "when",
     reverse: bool = False,
     page: int = 1,
@@ -81,7 +81,7 @@ def _conversations(reader: StatsReader, order: ConversationOrder, reverse: bool,
 
 
 def _search(ctx: PageContext, reader: StatsReader, q: str, before: int | None) -> Response:
-    query = Query(q[:MAX_QUERY_LENGTH])
+    query = SearchQuery(q[:MAX_QUERY_LENGTH])
     found = reader.search(query, before=before, events=EVENTS_PER_PAGE, conversations=CONVERSATIONS_PER_PAGE)
     hits: dict[ConversationKey, list[Hit]] = {}
     for event in found.hits:
@@ -99,7 +99,7 @@ def _search(ctx: PageContext, reader: StatsReader, q: str, before: int | None) -
     )
 
 
-def _excerpts(event: Event, query: Query) -> list[MarkedText]:
+def _excerpts(event: Event, query: SearchQuery) -> list[MarkedText]:
     """Return excerpts of the texts that have a word of the query, or else the beginning of the first text."""
     texts = [" ".join(" ".join(texts_in(event.data.get(name))).split()) for name in ("query", "arguments", "text")]
     matching = [_excerpt(text, spans) for text in texts if (spans := query.spans(text))]

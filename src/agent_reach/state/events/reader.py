@@ -15,7 +15,7 @@ from agent_reach.types.context import ConversationKey
 
 if TYPE_CHECKING:
     from agent_reach.state.events.search import Found
-    from agent_reach.state.events.search_terms import Query
+    from agent_reach.state.events.search_terms import SearchQuery
     from agent_reach.state.events.store import Conversation, ConversationOrder, EventStore
 
 
@@ -115,7 +115,7 @@ class StatsReader:
         """Return `count` conversations after the first `skip`, and how many there are, or 0 if none is returned."""
         return self._events.conversations(order, reverse=reverse, skip=skip, count=count) if self._events else ([], 0)
 
-    def search(self, query: "Query", *, before: int | None, events: int, conversations: int) -> "Found":
+    def search(self, query: "SearchQuery", *, before: int | None, events: int, conversations: int) -> "Found":
         """Find the newest events with a query's words, until there are as many `events` or `conversations`."""
         from agent_reach.state.events.search import Found
 

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from agent_reach.state.database import Database
 from agent_reach.state.events.search_index import SearchIndex
-from agent_reach.state.events.search_terms import Query
+from agent_reach.state.events.search_terms import SearchQuery
 from agent_reach.state.events.store import NUMBERED, EventStore, numbered_events
 from agent_reach.state.events.writer import Event, key_of
 from agent_reach.state.tables import events
@@ -53,7 +53,7 @@ class EventSearch:
             index.add(_next_to_index(connection, index.numbers()))
             return bool(_count_unindexed(connection))
 
-    def find(self, query: Query, *, before: int | None, events: int, conversations: int) -> Found:
+    def find(self, query: SearchQuery, *, before: int | None, events: int, conversations: int) -> Found:
         """Find the newest events with a query's words, until there are as many `events` or `conversations`."""
         self._is_wanted = True
         deadline = time.monotonic() + SECONDS_TO_CATCH_UP
