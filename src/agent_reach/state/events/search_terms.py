@@ -4,7 +4,7 @@ A word is made of parts. `O-1001` has the parts `o` and `1001`, and in Chinese e
 terms are its parts and the pairs of adjacent parts, so the index narrows a search without knowing any positions.
 
 A term is stored as a hash of 24 bits. No database then has to parse a language, and the entries that an index keeps
-for a while after their deletion spell out nothing. Hashes collide, so `SearchQuery.matches` checks what the index finds.
+for a while after their deletion spell out nothing. Hashes collide, so each candidate is checked against its text.
 This is a stored format: a change to the terms needs a migration that empties the index.
 """
 
