@@ -85,6 +85,12 @@ class _Gin(SearchIndex):
     )
 
     @override
+    def find(self, terms: list[str], among: range, count: int) -> list[int]:
+        # A plan that is prepared for any values takes the range to be small, and reads all its rows.
+        self._connection.exec_driver_sql("SET LOCAL plan_cache_mode = force_custom_plan")
+        return super().find(terms, among, count)
+
+    @override
     def _all_of(self, terms: list[str]) -> str:
         return " & ".join(terms)
 
