@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from agent_reach.guard.pins import Change
 from agent_reach.server.approvers import decidable_by, may_decide, redact
-from agent_reach.server.console.diffs import Passage, marked
+from agent_reach.server.console.diffs import DiffPart, marked
 from agent_reach.server.console.page import CurrentPage, Notice, PageContext, page_router, paginate
 from agent_reach.server.console.standing import digest_of, version_of, waits_for_approval
 from agent_reach.state.records import CallRecord
@@ -41,7 +41,7 @@ class HeldChange(NamedTuple):
     """A changed definition, with its words marked and a hash of what would be accepted."""
 
     change: Change
-    passages: list[Passage]
+    parts: list[DiffPart]
     version: str
 
 
