@@ -9,7 +9,7 @@ from agent_reach.catalog.definitions import object_root
 from agent_reach.catalog.risk import nouns_of
 from agent_reach.catalog.schema import fields_of
 from agent_reach.catalog.tool import Tool
-from agent_reach.routing.keywords import stem
+from agent_reach.stemming import stem
 from agent_reach.text import HAN, has_chinese, split_words
 
 _ID_WORDS = "ids?|no|num|number|code|key|uuid|guid|ref|sn|slug"

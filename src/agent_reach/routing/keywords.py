@@ -6,15 +6,13 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
 import bm25s
 import numpy as np
-import Stemmer
 from bm25s.stopwords import STOPWORDS_EN_PLUS
 
-from agent_reach import forks
 from agent_reach.routing.encoders.base import Floats
+from agent_reach.stemming import stem
 from agent_reach.text import has_chinese, split_words
 
 logging.getLogger("bm25s").setLevel(logging.NOTSET)  # it sets itself to DEBUG, into every application's log
@@ -28,8 +26,6 @@ _BETWEEN_CHINESE_WORDS = re.compile(
 )
 _LONGEST_CHINESE_WORD = 4
 _STOP_WORDS = frozenset(STOPWORDS_EN_PLUS)
-_stemmer = Stemmer.Stemmer("english", 0)
-_stemmer_lock = forks.Lock()
 
 
 def terms(text: str) -> list[str]:
@@ -46,13 +42,6 @@ def terms(text: str) -> list[str]:
 def is_chinese(found: Sequence[str]) -> bool:
     """Whether these terms are of a Chinese text, which may well have English words in it."""
     return sum(map(has_chinese, found)) > 0.3 * len(found)
-
-
-@lru_cache(maxsize=50_000)
-def stem(word: str) -> str:
-    """The English stem of a word in lower case."""
-    with _stemmer_lock:
-        return str(_stemmer.stemWord(word[:64]))
 
 
 class KeywordIndex:

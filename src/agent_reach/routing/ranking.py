@@ -16,12 +16,12 @@ from agent_reach.routing.encoders.base import EncoderDown, Floats, cache_folder,
 from agent_reach.routing.example_index import ExampleIndex, ExampleIndexCache, ExampleTrial, Votes
 from agent_reach.routing.featurizer import Featurizer
 from agent_reach.routing.index import SHORTLIST
-from agent_reach.routing.keywords import stem
 from agent_reach.routing.route import Match, Ranking, Reason
 from agent_reach.routing.scoring import score
 from agent_reach.routing.vectors import OnProgress
 from agent_reach.state.records import Example
 from agent_reach.state.state import State
+from agent_reach.stemming import stem
 
 log = logging.getLogger("agent_reach.routing")
 

@@ -41,18 +41,22 @@ def is_in_the_index(reach, word):
         return any(term[1:].encode() in block for block in blocks)
 
 
-def test_words_are_found_in_any_order_case_and_script(make, state):
+@pytest.mark.parametrize("is_indexed", [True, False])
+def test_words_are_found_in_any_order_case_and_script(make, state, monkeypatch, is_indexed):
+    if not is_indexed:
+        monkeypatch.setattr(search.EventSearch, "index_more", lambda _: False)
     reach = make(state=state)
     cases = {
-        "Please REFUND order O-1001.": ["refund", "order please", "o-1001", '"refund"', "Ｏ－１００１"],
+        "Please REFUND order O-1001.": ["refund", "refunded", "order please", "o-1001", '"refund"', "Ｏ－１００１"],
         "Order O-1002, with 1001 more": ["O-1002"],
         "write to ann@example.com": ["ANN@example.com", "ann"],
         "bob@example.org, cy@example.com": ["bob@example.org"],
         "请帮我把这个订单K2退款，谢谢": ["退", "退款", "这个订单", "谢谢 订单", "订单k2", "退款，订单"],
         "这个单个订阅": ["订阅"],
-        "Die Straße, ПРИВЕТ, 注文をキャンセル": ["STRASSE", "привет", "キャン"],
+        "Die Straße, ПРИВЕТ, 注文をキャンセル": ["STRASSE" if is_indexed else "die", "привет", "キャン"],
         '{"note":"one\\ntwo \\u53d1\\u7968"}': ["two", "发票"],
         "near AND not * (x) a:b c' \0 \ud800 end": ["NEAR(", "AND", "-not", "x*", "a:b", "c' & !end |", "\0end \ud800"],
+        "Cities were shipping": ["city", "ships"],
         "z" * 2000: ["z" * 2000],
     }
     add(reach, *cases)
@@ -105,7 +109,7 @@ def test_a_backlog_is_indexed_in_the_background_from_the_newest(make, state, mon
     reach = make(state=state)
     add(reach, *(f"note {n}" for n in range(7)))
     first = found(reach, "note")
-    assert ([event.data["text"] for event in first.hits], first.unindexed) == (["note 6", "note 5"], 5)
+    assert ([event.data["text"][-1] for event in first.hits], first.unindexed) == (list("6543210"), 5)
     add(reach, "note 7")
     wait_until(lambda: sql(state, "SELECT count(*) FROM reach_event_terms") == [(8,)])
     assert (len(texts(reach, "note")), found(reach, "note").unindexed) == (8, 0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agent_reach.catalog.definitions import first_sentence
 from agent_reach.catalog.tool import Tool
-from agent_reach.routing.keywords import stem
+from agent_reach.stemming import stem
 from agent_reach.text import has_chinese, split_words
 
 
