@@ -41,7 +41,8 @@ test-postgres: .venv/installed-dev
 		tests/state tests/guard tests/execution tests/agent tests/postgres tests/integrations tests/programs \
 		tests/routing/test_learning.py tests/cli/test_approvals.py tests/server/test_api.py \
 		tests/server/test_tenants.py tests/server/test_sessions.py tests/server/test_accounts.py \
-		tests/test_forks.py tests/test_idempotency.py tests/test_webhooks.py tests/console/test_sessions.py
+		tests/test_forks.py tests/test_idempotency.py tests/test_webhooks.py \
+		tests/console/test_sessions.py tests/console/test_decisions.py tests/console/test_traces.py
 
 # An application under gunicorn, Celery and uWSGI, on SQLite and on PostgreSQL. Needs that, and a C compiler for uWSGI.
 test-deployments: .venv/installed-dev

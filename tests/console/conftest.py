@@ -16,14 +16,17 @@ GRANTS = {
 
 
 @pytest.fixture
-def console(closing):
+def console(closing, state, with_worker):
     """A signed-in browser, less the drawing, on a server with these tools and settings. Its `reach` is the server's."""
 
     def console(*tools, **settings):
-        agent, address = closing(Agent(ReachConfig(**SETTINGS | settings), tools)), "http://localhost"
+        agent, address = (
+            closing(Agent(ReachConfig(**SETTINGS | {"state": state} | settings), tools)),
+            "http://localhost",
+        )
         client = closing(TestClient(application(agent, GRANTS, []), address, headers={"Origin": address}))
         client.get("/console/login?token=owners")
-        client.agent, client.reach = agent, agent.reach
+        client.agent, client.reach = agent, with_worker(agent.reach)
         return client
 
     return console

@@ -64,7 +64,7 @@ def test_the_first_request_of_an_old_conversation_is_found_and_opened(console, m
     assert ("other575 " in words(first), "other574 " in words(first), "other574 " in words(second)) == (1, 0, 1)
 
 
-def test_a_calls_id_leads_to_its_events_and_its_page(console):
+def test_a_calls_id_leads_to_its_events_and_its_page(console, state):
     client = console(echo({"n": {}}, name="pay", risk="high"))
     call_id = client.reach.call("pay", {"n": 1}, conversation="c").id
     client.reach.approve(call_id, arguments={"n": 2})
@@ -72,7 +72,7 @@ def test_a_calls_id_leads_to_its_events_and_its_page(console):
     assert len(links(page, "#here")) == 3
     assert set(links(page, "calls/one")) == {f"/console/calls/one?id={call_id}"}
     assert 'Asked {"n": 1} Changed to {"n": 2}' in words(client.get(TIMELINE))
-    sql("state.db", "DELETE FROM reach_events")
+    sql(state, "DELETE FROM reach_events")
     assert (
         "approved" in words(client.get(link_named(client.get(f"/console/traces?q={call_id}"), "Open the call"))).lower()
     )
