@@ -253,6 +253,19 @@ def test_approving_a_step_runs_the_rest_of_its_plan(shop):
     assert (store.refunded, store.sent) == ([1], [1])
 
 
+@pytest.mark.parametrize("token", ["owners", "managers"])
+def test_a_steps_page_leads_to_the_next_step_that_waits(shop, token):
+    client, store = shop
+    client.get(f"/console/login?token={token}")
+    client.agent.run([{"tool": "refund", "arguments": {"customer": number}} for number in (1, 2)])
+    first = press(client, "Approve and run")
+    assert "agent.resume" not in words(first)
+    second = press(client, "Approve and run", follow(client, first, "Decide the step that waits"))
+    assert "Its plan has run to the end" in words(second)
+    assert "Decide the step" not in words(client.get(first.url))
+    assert store.refunded == [1, 2]
+
+
 def test_denying_a_step_ends_its_plan_and_does_not_ask_again(shop):
     client, store = shop
     client.agent.run(PLAN)

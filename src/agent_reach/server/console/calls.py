@@ -20,11 +20,15 @@ _DECISIONS_PER_PAGE = 25
 
 
 class PlanSummary(NamedTuple):
-    """The run that a call is a step of. `steps` is empty for a reader who may not see them."""
+    """The run that a call is a step of. `steps` is empty for a reader who may not see them.
+
+    `next_id` names the first of its calls that waits for a decision, if any does.
+    """
 
     id: str
     status: Status
     steps: list[StepProgress]
+    next_id: str
 
 
 class DecisionRow(NamedTuple):
@@ -105,8 +109,10 @@ def _plan_of(ctx: PageContext, record: CallRecord) -> PlanSummary | None:
     runs, run_id = ctx.engine.state.stores.runs, record.caller.conversation_key.run_id
     if not run_id or (status := runs.status_of(run_id)) is None:
         return None
-    steps = map(StepProgress.load, runs.steps(run_id) if is_own(record, ctx.signed_in) else ())
-    return PlanSummary(run_id, status, [step for step in steps if not step.replaced])
+    steps = [step for step in map(StepProgress.load, runs.steps(run_id)) if not step.replaced]
+    ids = [step.outcome.id for step in steps if step.is_waiting and step.outcome and step.outcome.id]
+    waiting = map(_next_to_decide, filter(None, map(ctx.engine.ledger.find, ids)))
+    return PlanSummary(run_id, status, steps if is_own(record, ctx.signed_in) else [], next(filter(None, waiting), ""))
 
 
 def _row_of(ctx: PageContext, decision: PastDecision) -> DecisionRow | None:
