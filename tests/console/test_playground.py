@@ -99,3 +99,8 @@ def test_the_candidates_sort(console):
 
 def test_with_no_tools_the_page_gives_the_next_step(console):
     assert "This server has no tools" in words(tried(console()))
+
+
+def test_a_tool_that_shares_no_word_with_the_request_is_not_said_to_match(console):
+    page = words(tried(console(*TOOLS, router_top_k=3), q="rain 下雨了吗"))
+    assert (page.count("It matches the request"), page.count("Keywords cannot rule it out")) == (1, 2)

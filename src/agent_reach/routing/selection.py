@@ -316,8 +316,8 @@ class Selection:
             return Reason("core")
         if tool in choice.prerequisites and tool not in choice.routed[:1]:
             return choice.prerequisites[tool]
-        is_ranked = any(match.tool is tool for match in choice.ranking.matches)
-        return choice.ranking.reasons.get(tool, Reason("matched" if is_ranked else "fallback"))
+        is_matched = any(match.tool is tool and match.confidence > 0 for match in choice.ranking.matches)
+        return choice.ranking.reasons.get(tool, Reason("matched" if is_matched else "fallback"))
 
     def chances(self) -> dict[str, float]:
         """By wire name, the chance that each ranked tool is needed. A prerequisite shares that of its dependent."""
