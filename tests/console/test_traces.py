@@ -123,6 +123,12 @@ def test_a_route_says_why_its_tools_were_shown_and_is_tried_as_it_was_asked(cons
     assert tried == {"q": "undo", "scopes": "a,b", "user": "ann", "conversation": "c", "at": str(at)}
 
 
+def test_tools_that_were_shown_for_one_reason_share_a_line(console):
+    client, reasons = console(), {name: ["fallback", "", ""] for name in "bd"}
+    store(client, ("route", "", "c", {"query": "undo", "shown": list("abcd"), "reasons": reasons}))
+    assert "a, c It matches the request b, d Keywords cannot rule it out" in words(client.get(TIMELINE))
+
+
 def test_a_programs_many_calls_are_folded_under_its_code(console, monkeypatch):
     monkeypatch.setattr(traces, "EVENTS_PER_PAGE", 5)
     client = console(code_mode=True)

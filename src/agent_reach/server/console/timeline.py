@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from agent_reach.routing.route import Reason
 from agent_reach.state.events.reader import StatsReader
 from agent_reach.state.events.writer import Event
 from agent_reach.types.context import ConversationKey
@@ -66,6 +67,14 @@ def read_timeline(
     earlier = (events[0].at if events else pivot) if len(older) > len(shown_older) else None
     later = newer[len(shown_newer)].at if len(newer) > len(shown_newer) else None
     return Timeline(_entries(events), marked, earlier, later)
+
+
+def by_reason(shown: list[str], reasons: dict[str, list[Any]]) -> dict[Reason, list[str]]:
+    """Group a recorded route's tools by why they were shown. Its event has no reason for a tool that matched."""
+    groups: dict[Reason, list[str]] = {}
+    for name in shown:
+        groups.setdefault(Reason(*reasons.get(name, ["matched"])), []).append(name)
+    return groups
 
 
 def _first(events: list[Event], size: int) -> list[Event]:

@@ -9,7 +9,7 @@ from pydantic import FiniteFloat
 from starlette.responses import Response
 
 from agent_reach.server.console.page import CurrentPage, ListPage, PageContext, Sorting, page_router
-from agent_reach.server.console.timeline import read_timeline
+from agent_reach.server.console.timeline import by_reason, read_timeline
 from agent_reach.state.events.reader import StatsReader
 from agent_reach.state.events.search_terms import MAX_QUERY_LENGTH, SearchQuery, texts_in
 from agent_reach.state.events.store import Conversation, ConversationOrder
@@ -67,7 +67,7 @@ def trace(
     """Show a conversation's newest events, or those `before` or `since` a Unix time, or around the one nearest `at`."""
     key = ConversationKey(user, conversation, tenant)
     timeline = read_timeline(StatsReader(ctx.engine.state), key, EVENTS_PER_PAGE, before=before, since=since, at=at)
-    return ctx.render("trace", conversation_key=key, timeline=timeline)
+    return ctx.render("trace", conversation_key=key, timeline=timeline, by_reason=by_reason)
 
 
 def _conversations(reader: StatsReader, order: ConversationOrder, reverse: bool, page: int) -> ListPage[Conversation]:
