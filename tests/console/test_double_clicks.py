@@ -131,3 +131,12 @@ def test_a_double_click_on_a_link_to_the_queue_decides_nothing(page, reach, mill
     )
     double_click(page, link, milliseconds)
     assert (page.url.endswith("/approvals"), len(reach.pending())) == (True, 1)
+
+
+def test_on_a_phone_each_link_of_a_batch_is_beside_its_own_call(page, reach):
+    run(reach, BATCH.format(tool="refund"))
+    page.goto("/console/approvals")
+    for width in range(320, 440, 20):
+        page.set_viewport_size({"width": width, "height": 900})
+        boxes = [(row.bounding_box(), row.locator("a").bounding_box()) for row in page.locator(".batch li").all()]
+        assert [link["y"] + link["height"] <= row["y"] + row["height"] for row, link in boxes] == [True] * 3, width
