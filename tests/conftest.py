@@ -7,11 +7,13 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from sqlalchemy import event, inspect
 
 from agent_reach import Agent, Reach, ReachConfig
 from agent_reach.catalog.registry import default_registry
 from agent_reach.config import DEFAULT_ENCODER
 from agent_reach.routing.encoders.download import prepared_model
+from agent_reach.state import migrations
 from tests.helpers import SHOP
 from tests.model_server import ModelServer
 from tests.workers import working
@@ -40,6 +42,28 @@ def cache_dir(tmp_path_factory):
 def encoder(cache_dir):
     """The real model. If it cannot be had, tests fail here and do not quietly run on keywords."""
     return prepared_model(DEFAULT_ENCODER, cache_dir)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_new_states():
+    """Thousands of tests make a new SQLite state. Alembic migrates the first, and the others run its statements."""
+    upgrade, statements = migrations.upgrade, []
+
+    def upgrade_quickly(connection):
+        if connection.dialect.name != "sqlite" or inspect(connection).get_table_names():
+            upgrade(connection)
+        elif statements:
+            for statement, parameters in statements:
+                connection.exec_driver_sql(statement, parameters)
+        else:
+            made = []
+            event.listen(connection, "after_cursor_execute", lambda *run: made.append(run[2:4]))
+            upgrade(connection)
+            statements[:] = made
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(migrations, "upgrade", upgrade_quickly)
+        yield
 
 
 @pytest.fixture(autouse=True)

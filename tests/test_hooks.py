@@ -309,6 +309,7 @@ def test_a_slow_or_failing_callback_holds_up_no_call_and_no_other_callback(reach
     release.set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last_line", ["reach.close(); import os; os._exit(0)", ""])
 def test_a_program_that_ends_at_once_still_hears_its_events(last_line):
     code = f"""

@@ -3,6 +3,7 @@ import re
 from collections import Counter
 
 import griffe
+import pytest
 
 import agent_reach
 from tests.helpers import ROOT, run_python
@@ -37,6 +38,7 @@ def test_calling_a_tool_imports_nothing_heavy():
     assert not {"numpy", "ctranslate2", "openai", "sqlalchemy", "typer", "mcp", "psycopg"} & set(loaded.split())
 
 
+@pytest.mark.slow
 def test_the_demo_routes_and_calls(encoder):
     output = run_python(
         "import runpy, sys; runpy.run_path(sys.argv[1], run_name='__main__')", ROOT / "examples/shop/demo.py"

@@ -240,12 +240,14 @@ def test_kill_9_loses_neither_the_webhook_being_sent_nor_the_call_that_ran(recei
     assert sorted(receiver.story[1:]) == [("approval.waiting", "needs_approval"), ("call.unknown", "unknown")]
 
 
+@pytest.mark.slow
 def test_a_command_delivers_before_it_exits(receiver, state):
     write("tools.py", "from agent_reach import register\n@register(risk='high')\ndef pay(): 'Pays.'")
     run_reach("call", "pay", "--tools", "tools.py", "--state", state)
     assert receiver.story == [("approval.waiting", "needs_approval")]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_a_forked_child_and_its_parent_each_deliver_though_neither_closes(receiver, state, is_shared):

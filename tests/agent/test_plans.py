@@ -201,6 +201,7 @@ def test_a_run_goes_on_after_the_model_was_unavailable(make_agent, server, tools
     assert log == ["write", "read"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "verdict", "runs"), [("idempotent=True", None, 2), ("", "--happened", 1), ("", "--not-happened", 2)]
 )
@@ -226,6 +227,7 @@ def test_after_a_crash_no_finished_step_is_repeated(options, verdict, runs):
     assert Path("notes").read_text() == f"a{'b' * runs}c"
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_the_daily_report_is_published_by_the_printed_command(closing):
     example = ROOT / "examples/daily_report"

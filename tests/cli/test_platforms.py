@@ -46,6 +46,7 @@ def _nameless(monkeypatch, tmp_path):
     base._temporary_cache_folder.cache_clear()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_nameless")
 def test_a_user_with_no_name_and_no_home_serves_and_decides_under_their_number():
     async def conversation(client):

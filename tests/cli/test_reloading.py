@@ -80,6 +80,7 @@ def test_an_edit_that_leaves_an_override_without_a_tool_is_warned_of(start, caps
     wait_until(lambda: "'s' fits no tool" in capsys.readouterr().err)
 
 
+@pytest.mark.slow
 def test_a_deleted_token_stops_working_within_five_seconds():
     write("tools.yaml", "name: get_time")
     holders = {name: f'[tokens.{name}]\ntoken = "{name * 16}"\n' for name in "ab"}

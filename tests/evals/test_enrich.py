@@ -60,6 +60,7 @@ def asked(server):
     return lambda: [asked_in(request["messages"][-1]["content"]) for request in server.requests]
 
 
+@pytest.mark.slow
 def test_it_writes_hints_in_batches_and_routing_uses_them(asked):
     result = run_reach("enrich")
     assert result.returncode == 0, result.stderr
@@ -159,6 +160,7 @@ def test_a_file_that_cannot_be_read_is_left_alone(server):
     assert server.requests == []
 
 
+@pytest.mark.slow
 def test_lint_recommends_it_and_then_reports_on_the_hints():
     def findings():
         return {(each["tool"], each["rule"]) for each in json.loads(run_reach("lint", "--json").stdout)}

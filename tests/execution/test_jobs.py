@@ -136,6 +136,7 @@ def test_a_model_asks_in_a_later_turn_also_after_approval(make_agent, server, ga
     assert "get_task" in server.tool_names(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_the_jobs_of_a_dead_process_end(make):
     process = start_python("""
@@ -154,6 +155,7 @@ def test_the_jobs_of_a_dead_process_end(make):
     assert [reach.task(each).status for each in ids] == ["cancelled", "unknown", "cancelled"]
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite
 def test_a_command_waits_for_its_job_and_tasks_lists_it():
     code = "import time, agent_reach\n@agent_reach.register(asynchronous=True)\ndef slow():\n time.sleep(1.3); return 7"

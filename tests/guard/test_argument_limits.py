@@ -187,6 +187,7 @@ def test_a_schema_that_nests_unevaluated_properties_too_deeply_is_refused(make):
     assert [status(6), status(7)] == ["ok", "failed"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps on memory and CPU time need Linux")
 def test_every_call_with_a_generated_schema_is_answered_under_caps_on_memory_and_time():
     command = [sys.executable, ROOT / "tests/guard/generated_calls.py", "20"]

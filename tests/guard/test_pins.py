@@ -54,6 +54,7 @@ def test_what_is_accepted_is_what_was_seen_and_a_tool_that_changes_back_is_free(
     assert not reach.changes()
 
 
+@pytest.mark.slow
 def test_a_pin_outlasts_the_process_and_the_tool_and_another_process_can_accept(make, state):
     server = Scripted()
     for tools in ([FIRST], [], [POISONED]):

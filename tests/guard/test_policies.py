@@ -161,6 +161,7 @@ def test_a_plan_waits_only_for_the_large_step_and_goes_on_with_what_really_ran(s
     assert run.calls[-1].arguments["amount"] == 200
 
 
+@pytest.mark.slow
 def test_the_command_line_changes_arguments_and_shows_both_versions():
     write("tools.py", "def refund(amount: int):\n    return amount")
     waiting = json.loads(run_reach("call", "refund", '{"amount": 500}', "-t", "tools.py", "--json").stdout)

@@ -148,6 +148,7 @@ def test_an_inline_tool_runs_on_the_thread_that_reads_the_stream(make_agent, ser
     assert last.reply.calls[0].value == threading.get_ident()
 
 
+@pytest.mark.slow
 @THREE_APIS
 def test_the_command_streams_and_reports_use(server, provider):
     server.script = [calls("get_stock"), "It is \x1b[2Jthere."]

@@ -15,6 +15,8 @@ from agent_reach.programs import replay, sandbox
 from tests.helpers import cli_of, sql, write
 from tests.programs.shop import BATCH, LOOP
 
+pytestmark = pytest.mark.slow
+
 COUPONS = {"code": LOOP.format(tool="send_coupon")}
 REFUNDS = {"code": LOOP.format(tool="refund"), "save_as": "count"}
 

@@ -216,6 +216,7 @@ def test_find_tools_brings_them_too(make):
     assert names(reach.call("find_tools", {"query": "how many points"}).value.tools) == ["get_points", "find_member"]
 
 
+@pytest.mark.slow
 def test_reach_route_says_why_each_tool_is_there():
     write(
         "t.yaml",

@@ -101,6 +101,7 @@ def test_a_write_whose_client_leaves_is_stopped_and_recorded_as_unknown(serve, m
     assert [record.status for record in clients.reach.engine.state.stores.ledger.pending()] == ["unknown"]
 
 
+@pytest.mark.slow
 def test_a_gateway_that_dies_during_a_write_leaves_its_client_in_doubt(make):
     Path("tools.py").write_text(
         "import os, time\nfrom agent_reach import register\n"
@@ -127,6 +128,7 @@ def test_where_a_tracer_is_set_up_a_calls_span_lies_in_that_of_its_request(spans
     assert [span.parent is not None for span in spans() if span.name == "execute_tool echo"] == [True]
 
 
+@pytest.mark.slow
 def test_with_no_tracer_a_clients_trace_still_reaches_the_server_behind():
     behind, trace = Scripted(), {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
     with serving("--tools", config(s=behind)) as served, httpx2.Client(base_url=served.url, timeout=60) as client:

@@ -82,6 +82,7 @@ def test_a_client_learns_what_an_api_was_really_sent(serve, closing, mode, when)
     assert [json.loads(request.body) for request in api.seen] == [{"amount": 300}]
 
 
+@pytest.mark.slow
 def test_on_stdio_the_policies_come_from_a_python_file_and_a_flag_from_the_settings(bank):
     config(bank=bank, notes=Scripted("notes"))
     write("reach.toml", '[overrides."notes__*"]\nneeds_approval = true')

@@ -109,7 +109,7 @@ def test_everything_is_served_under_the_path(agent_with, closing, caplog, wrap, 
             assert "logout" not in text
         assert client.get("/console/static/console.css").headers["content-type"].startswith("text/css")
         approved = client.post("/console/approvals/approve", data={"id": waiting["id"]}, headers={"Origin": url})
-        assert approved.headers["location"].startswith(f"{root}/console/approvals?notice=")
+        assert approved.headers["location"].startswith(f"{root}/console/calls/one?id=")
         assert client.get(f"/v1/tasks/{waiting['id']}").json()["status"] == "ok"
     assert [record.message for record in caplog.records if record.levelno >= logging.ERROR] == []
 
@@ -239,6 +239,7 @@ def test_mcp_works_on_one_event_loop_after_another(agent_with):
         assert "agent-reach" in client.post("/ai/mcp", json=hello).text
 
 
+@pytest.mark.slow
 def test_the_outer_server_stops_cleanly_while_an_mcp_session_is_open(closing):
     code = """
         import socket, uvicorn
@@ -308,6 +309,7 @@ def test_the_outer_applications_state_is_read_and_left_as_it_is(agent_with):
     assert (answer.json()["value"], answer.headers["x-principal"]) == ("u1 of None", "u1")
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named_and_stdio_needs_no_fastapi():
     printed = run_python("""
         import sys

@@ -229,6 +229,7 @@ def test_an_applications_call_runs_in_its_session_while_it_lives_and_anywhere_af
     assert seen(command.approve(second))["notes"] == ["sent"]
 
 
+@pytest.mark.slow
 def test_the_logged_command_runs_the_call_in_the_session_of_reach_mcp(servers, monkeypatch):
     monkeypatch.setenv("REACH_ENCODER", "keywords")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "waitid"), reason="needs fork and waitid")
 def test_no_effect_happens_twice_and_nothing_acknowledged_is_lost_under_kills_and_races():
     script = Path(__file__).with_name("crashing.py")

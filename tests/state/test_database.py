@@ -56,6 +56,7 @@ def test_a_url_is_refused(make):
         make(state="mysql://localhost/db")
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_all_open_it(request, state):
     if "://" in state:
         state = request.getfixturevalue("cluster").new_database(empty=True)

@@ -200,6 +200,7 @@ def test_a_model_uses_the_api_and_never_sees_its_key(closing, server, library):
     assert "a-long-secret" not in str(server.requests)
 
 
+@pytest.mark.slow
 def test_the_command_line_takes_an_api_from_reach_toml(library):
     write("reach.toml", f'[apis.lib]\ndocument = "{library}/openapi.json"\ncredentials.key = "${{LIBRARY_KEY}}"')
     result = run_reach("call", "lib__search_books", '{"text": "austen"}')

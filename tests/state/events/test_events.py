@@ -195,6 +195,7 @@ def test_an_event_is_small_whatever_it_is_about(make, state):
     assert [size < 30_000 for (size,) in sql(state, "select length(data) from reach_events")] == [True, True]
 
 
+@pytest.mark.slow
 def test_events_are_written_by_themselves_and_at_exit(make, state):
     reach = make(echo({}), state=state)
     reach.engine.state.stores.ledger.jobs()

@@ -133,6 +133,7 @@ def miss(reach, request, tool):
         reach.call(tool, conversation="c")
 
 
+@pytest.mark.slow
 def test_misses_are_listed_with_the_users_own_words(orchard, state):
     for request in ["Any apples or citrus in stock 42?", "apples, Citrus, please", "apples, Citrus,  please"]:
         miss(orchard, request, "get_limes")
