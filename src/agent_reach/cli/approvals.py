@@ -110,7 +110,7 @@ def _resume_plan(agent: Agent, record: CallRecord) -> Run | None:
     """Resume the plan that an approved call belongs to, if any. A conversation is left for its user to resume."""
     conversation_key = record.caller.conversation_key
     if (run_id := conversation_key.run_id) and agent.reach.engine.state.stores.runs.get(run_id):
-        if record.affinity and record.affinity.session is not None:  # its later steps need the same session
+        if agent.reach.engine.handovers.is_held_elsewhere(record):  # its later steps need the same session
             echo(
                 f"The rest of the plan {run_id} runs when the application that started it resumes it.", "dim", err=True
             )

@@ -15,7 +15,7 @@ from agent_reach.engine import Engine
 from agent_reach.serialization import OutcomeData, RecordData, outcome_data, record_data
 from agent_reach.server.api import schemas
 from agent_reach.server.api.deps import AgentDep, CurrentPrincipal, JsonResponse
-from agent_reach.server.approvers import approval_by, is_own, may_decide, redact
+from agent_reach.server.approvers import approval_by, decidable_by, is_own, may_decide, redact
 from agent_reach.server.auth import APPROVE_SCOPE, EDIT_SCOPE, Principal
 from agent_reach.state.records import CallRecord
 from agent_reach.types.call import Outcome
@@ -118,9 +118,9 @@ async def _get_record(engine: Engine, call_id: str, principal: Principal, *, to_
 
 def _whose(principal: Principal, user: str | None) -> tuple[str | None, str | None]:
     """The tenant and the user whose approvals a request may see or revoke. None matches all."""
-    if principal.approver is not None:
-        return principal.tenant, user
-    caller = Caller.of(principal.context, None)
-    if not caller.user or user not in (None, caller.user):
+    tenant, only_user = decidable_by(principal)
+    if only_user is None:
+        return tenant, user
+    if not only_user or user not in (None, only_user):
         raise HTTPException(403, f"The caller lacks the scope {APPROVE_SCOPE}.")
-    return caller.tenant, caller.user
+    return tenant, only_user
